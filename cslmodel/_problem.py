@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from ._language.expressions import Expr
-from ._language.objectives import Constraints, Objective, statement
-from ._language.text import statement_text
+from cslmodel._language.expressions import Expr
+from cslmodel._language.objectives import Constraints, Objective, statement
+from cslmodel._language.printing.text import statement_text
 
 # The compiler is loaded by the first call that needs it, so that stating a problem costs next to nothing.
 if TYPE_CHECKING:
-    from ._results.solution import Solution
-    from ._results.tradeoff import Tradeoff
-    from .backends._interface import Callback
-    from .backends._options import Options
-    from .bounds._ranges import LossBound
+    from cslmodel._results.solution import Solution
+    from cslmodel._results.tradeoff import Tradeoff
+    from cslmodel.backends._interface import Callback
+    from cslmodel.backends._options import Options
+    from cslmodel.bounds._claims.ranges import LossBound
 
 
 class Problem:
@@ -40,7 +40,7 @@ class Problem:
 
     def latex(self) -> str:
         """The problem as a LaTeX `array`, for use in mathematics mode."""
-        from ._language.latex import statement_latex
+        from cslmodel._language.printing.latex import statement_latex
 
         return statement_latex(self._statement)
 
@@ -52,7 +52,7 @@ class Problem:
 
         The signs of columns can decide convexity, so the answer is firmer with the data.
         """
-        from ._workflows.explaining import explain
+        from cslmodel._workflows.explaining import explain
 
         return explain(self._statement, data)
 
@@ -79,7 +79,7 @@ class Problem:
         Raises:
             InfeasibleError, UnboundedError: Only when proved. Any other miss is a "violated" solution.
         """
-        from ._workflows.solving import Settings, solve
+        from cslmodel._workflows.solving import Settings, solve
 
         return solve(self._statement, data, Settings(backend, seed, warm_start, callback, verbose))
 
@@ -100,8 +100,8 @@ class Problem:
 
         `holdout` is the share of the rows to set aside, or a table of other rows. The rest is as for `solve`.
         """
-        from ._workflows.certified import solve_certified
-        from ._workflows.solving import Settings
+        from cslmodel._workflows.certified import solve_certified
+        from cslmodel._workflows.solving import Settings
 
         settings = Settings(backend, seed, warm_start, callback, verbose)
         return solve_certified(
@@ -126,8 +126,8 @@ class Problem:
         An infeasible limit is a row of the result, not an error. Each model is also measured on `holdout`, a table
         of other rows or a share to set aside. That spends them, so `certify` refuses them. The rest is as for `solve`.
         """
-        from ._workflows.solving import Settings
-        from ._workflows.tradeoff import tradeoff
+        from cslmodel._workflows.solving import Settings
+        from cslmodel._workflows.tradeoff import tradeoff
 
         settings = Settings(backend, seed, warm_start, callback, verbose)
         return tradeoff(self._statement, data, constraint, limits, holdout, settings)

@@ -12,31 +12,31 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
-from ._compiler.bind import bind_trained, sources, tables_for
-from ._compiler.compile import recompile
-from ._compiler.judging import judge
-from ._compiler.modules import evaluating, from_modules, to_module
-from ._compiler.program import Program
-from ._errors import DataError, ModelingError, kind_of, suggestion
-from ._language.distributions import Distribution
-from ._language.models import Model, Predictor, Variable, by_name
-from ._problem import Problem
-from ._results.queries import as_user_value
-from ._results.solution import Solution
-from ._workflows.conclusion import conclude, fingerprints
-from ._workflows.solving import Settings, prepare
-from .backends._interface import Outcome, Run
-from .backends._options import Torch
-from .backends._torch import reading
-from .backends._torch.batches import Batch, Source
-from .backends._torch.estimator import Modules, Pass
-from .backends._torch.feed import Feed
-from .backends._torch.finishing import multipliers, restored
-from .backends._torch.identity import require_agreement, signature, table_digest
-from .backends._torch.plan import Plan, working_dtype
-from .backends._torch.processes import Processes
-from .backends._torch.schedule import Schedule
-from .backends._torch.stepper import Stepper, tensors_of
+from cslmodel._compiler.compile import recompile
+from cslmodel._compiler.judging import judge
+from cslmodel._compiler.program import Program
+from cslmodel._errors import DataError, ModelingError, kind_of, suggestion
+from cslmodel._evaluation.fitting import bind_trained, sources, tables_for
+from cslmodel._language.distributions import Distribution
+from cslmodel._language.models import Model, Predictor, Variable, by_name
+from cslmodel._models.torch_modules import evaluating, from_modules, to_module
+from cslmodel._problem import Problem
+from cslmodel._results.queries import as_user_value
+from cslmodel._results.solution import Solution
+from cslmodel._workflows.conclusion import conclude, fingerprints
+from cslmodel._workflows.solving import Settings, prepare
+from cslmodel.backends._interface import Outcome, Run
+from cslmodel.backends._options import Torch
+from cslmodel.backends._torch.batches import reading
+from cslmodel.backends._torch.batches.feed import Feed
+from cslmodel.backends._torch.batches.plan import Plan, working_dtype
+from cslmodel.backends._torch.batches.rows import Batch, Source
+from cslmodel.backends._torch.identity import require_agreement, signature, table_digest
+from cslmodel.backends._torch.processes import Processes
+from cslmodel.backends._torch.restore.finishing import multipliers, restored
+from cslmodel.backends._torch.step.estimator import Modules, Pass
+from cslmodel.backends._torch.step.schedule import Schedule
+from cslmodel.backends._torch.step.stepper import Stepper, tensors_of
 
 __all__ = ["Lagrangian"]
 

@@ -6,18 +6,7 @@ from .events import And, Argmax, AsEvent, Compare, Not, Or, SameTop, Top, Where,
 from .facts import ANYTHING, Curvature, Facts, Interval, Shape
 from .functions import Abs, Clip, Exp, Huber, Log, Logit, Maximum, Minimum, Relu, Sigmoid, Softplus
 from .losses import CrossEntropy, Entropy, Hinge, KullbackLeibler, Pinball
-from .vectors import (
-    Concat,
-    Index,
-    Largest,
-    LogSumExp,
-    MatMul,
-    MeanOfEntries,
-    Norm,
-    Softmax,
-    Sum,
-    SumSquares,
-)
+from .vectors import Concat, Index, Largest, LogSumExp, MatMul, MeanOfEntries, Norm, Softmax, Sum, SumSquares
 
 __all__ = [
     "ANYTHING", "Abs", "Add", "And", "Argmax", "AsEvent", "Atom", "Clip", "Compare", "Concat", "CrossEntropy",

@@ -1,1 +1,1 @@
-"""From a statement and tables to one canonical form, and the exact evaluation that judges every answer."""
+"""From a statement and tables to one canonical form, and the judge of every answer to it."""

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .._atoms import ANYTHING, Atom, Curvature, Facts, Interval, Shape
-from .._atoms.facts import UNIT, times
-from .._language import ops
-from .._language.models import Linear
-from .._language.nodes import Node, mean_parts, walk
-from .._language.text import describe
-from .binding import Binding
-from .evaluation import Evaluator
-from .steps import floats
+from cslmodel._atoms import ANYTHING, Atom, Curvature, Facts, Interval, Shape
+from cslmodel._atoms.facts import UNIT, times
+from cslmodel._evaluation.binding import Binding
+from cslmodel._evaluation.evaluator import Evaluator
+from cslmodel._evaluation.numpy_values import floats
+from cslmodel._language import ops
+from cslmodel._language.models import Linear
+from cslmodel._language.nodes import Node, mean_parts, walk
+from cslmodel._language.printing.text import describe
 
 
 def observed_facts(binding: Binding, roots: Sequence[Node]) -> dict[Node, Facts]:

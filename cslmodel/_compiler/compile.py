@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from .._data import Table
-from .._errors import ModelingError
-from .._language.constraints import Statement
-from .bind import bind_training, extended
-from .binding import Binding
-from .checks import check_no_leak
-from .groups import require_rows
+from cslmodel._data import Table
+from cslmodel._errors import ModelingError
+from cslmodel._evaluation.binding import Binding
+from cslmodel._evaluation.checks import check_no_leak
+from cslmodel._evaluation.fitting import bind_training, extended
+from cslmodel._evaluation.groups import require_rows
+from cslmodel._language.constraints import Statement
+
 from .lowering import lower
 from .program import Program
 from .simplify import as_ratios, simplified

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import _atoms as atoms
-from .._atoms.arrays import Array, flat
-from .._data import Design
-from .._language import ops
-from .._language.nodes import Node, walk
-from .._language.text import describe
+from cslmodel import _atoms as atoms
+from cslmodel._atoms.arrays import Array, flat
+from cslmodel._data import Design
+from cslmodel._evaluation.numpy_values import floats
+from cslmodel._language import ops
+from cslmodel._language.nodes import Node, walk
+from cslmodel._language.printing.text import describe
+
 from .program import Program
-from .steps import floats
 
 #: Singular values, over the largest, that are more than rounding and less than a conic solver can see.
 _FAINT = 1e-13, 1e-6

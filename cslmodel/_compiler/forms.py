@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import _atoms as atoms
-from .._atoms.arrays import Array
-from .._errors import DataError
-from .._language.nodes import Node, walk
-from .._language.text import describe
+from cslmodel import _atoms as atoms
+from cslmodel._atoms.arrays import Array
+from cslmodel._errors import DataError
+from cslmodel._language.nodes import Node, walk
+from cslmodel._language.printing.text import describe
 
 
 def combination(root: Node, numbers: Mapping[Node, Array], factor: Array = 1.0) -> dict[Node, Array]:

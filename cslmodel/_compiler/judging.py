@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._atoms.arrays import Array
-from .evaluation import Evaluator, means_in
-from .parameters import Parameters
+from cslmodel._atoms.arrays import Array
+from cslmodel._evaluation.evaluator import Evaluator, means_in
+from cslmodel._models.parameters import Parameters
+
 from .program import PerRow, Program
 
 #: Of its scale, for a continuous inequality; also the default for equalities and limits of 0.

@@ -7,17 +7,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import _atoms as atoms
-from .._atoms.arrays import Array, flat
-from .._errors import DataError, ModelingError
-from .._language import ops
-from .._language.constraints import Comparison, Statement
-from .._language.nodes import Node, find, walk
-from .._language.text import describe
-from .binding import Binding
-from .evaluation import Evaluator, means_in
+from cslmodel import _atoms as atoms
+from cslmodel._atoms.arrays import Array, flat
+from cslmodel._errors import DataError, ModelingError
+from cslmodel._evaluation.binding import Binding
+from cslmodel._evaluation.evaluator import Evaluator, means_in
+from cslmodel._evaluation.groups import counts, mask, members
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.nodes import Node, find, walk
+from cslmodel._language.printing.text import describe
+
 from .forms import Form, added, combination, either, every_sum
-from .groups import counts, mask, members
 from .program import Adversary, Affine, Average, PerRow, Program, Requirement, Term
 
 MAX_SPREAD_GROUPS = 300

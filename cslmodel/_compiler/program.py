@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._atoms import Curvature, Facts, Shape
-from .._atoms.arrays import Array
-from .._language.constraints import Comparison, Statement
-from .._language.nodes import Node
-from .._language.text import describe
+from cslmodel._atoms import Curvature, Facts, Shape
+from cslmodel._atoms.arrays import Array
+from cslmodel._evaluation.binding import Binding, Group
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.nodes import Node
+from cslmodel._language.printing.text import describe
+
 from .analysis import first_unknown, observed_facts
-from .binding import Binding, Group
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from .. import _atoms as atoms
-from .._language import ops
-from .._language.constraints import Statement
-from .._language.nodes import Node, constant, mean, mean_parts, node, number, rewrite, walk
-from .robust import exact_worst_case
+from cslmodel import _atoms as atoms
+from cslmodel._language import ops
+from cslmodel._language.conditions import split_condition
+from cslmodel._language.constraints import Statement
+from cslmodel._language.nodes import Node, constant, mean, mean_parts, node, number, rewrite
+
+from .worst_case import exact_worst_case
 
 _FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
@@ -76,29 +78,6 @@ def _threshold(value: Node, relation: str, limit: Node) -> Node | None:
     if isinstance(value.op, atoms.Sigmoid) and value.trainable and p is not None and 0 < p < 1:
         return node(atoms.Compare(relation), value.args[0], constant(math.log(p / (1 - p))))
     return None
-
-
-def conjuncts(condition: Node | None) -> list[Node]:
-    """The events that `&` joins."""
-    chain = walk(
-        [condition] if condition else [], lambda each: each.args if isinstance(each.op, atoms.And) else ()
-    )
-    return [each for each in chain if not isinstance(each.op, atoms.And)]
-
-
-def conjunction(events: Sequence[Node]) -> Node | None:
-    joined = None
-    for event in events:
-        joined = node(atoms.And(), joined, event) if joined else event
-    return joined
-
-
-def split_condition(condition: Node | None) -> tuple[Node | None, Node | None]:
-    """The part of a condition that the data decide, and the rest."""
-    if condition is None or condition.static:
-        return condition, None
-    events = conjuncts(condition)
-    return conjunction([e for e in events if e.static]), conjunction([e for e in events if not e.static])
 
 
 def as_ratios(roots: Sequence[Node]) -> list[Node]:

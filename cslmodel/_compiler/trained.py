@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._atoms import Shape
-from .._atoms.arrays import Array
-from .._data import Fingerprint, Table
-from .._errors import ModelingError
-from .._language.constraints import Statement
-from .._language.models import Model, owners
-from .._language.nodes import Node
-from .bind import bind_trained
-from .binding import Binding, Group, Memory
-from .evaluation import Summary
-from .parameters import Parameters, differ
+from cslmodel._atoms import Shape
+from cslmodel._atoms.arrays import Array
+from cslmodel._data import Fingerprint, Table
+from cslmodel._errors import ModelingError
+from cslmodel._evaluation.binding import Binding, Group, Memory
+from cslmodel._evaluation.evaluator import Summary
+from cslmodel._evaluation.fitting import bind_trained
+from cslmodel._language.constraints import Statement
+from cslmodel._language.models import Model, owners
+from cslmodel._language.nodes import Node
+from cslmodel._models.parameters import Parameters, differ
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from .._atoms import Curvature, Facts, Interval, Negate
-from .._language import ops
-from .._language.constraints import Statement
-from .._language.nodes import Node, find, node, walk
+from cslmodel._atoms import Curvature, Facts, Interval, Negate
+from cslmodel._language import ops
+from cslmodel._language.constraints import Statement
+from cslmodel._language.nodes import Node, find, node, walk
+
 from .analysis import first_unknown, node_facts
 from .simplify import as_ratios, simplified
 

@@ -1,10 +1,10 @@
 """Tables as people have them, the encoder behind `features`, and fingerprints of training rows."""
 
-from cslmodel._data.columns import Level, Name
-from cslmodel._data.design import CategoricalBlock, Design, NumericBlock
-from cslmodel._data.encoder import Encoder
-from cslmodel._data.fingerprints import Fingerprint, fingerprint, share_rows
-from cslmodel._data.table import Table, as_table, is_table
+from .columns import Level, Name
+from .features.design import CategoricalBlock, Design, NumericBlock
+from .features.encoder import Encoder
+from .fingerprints import Fingerprint, fingerprint, share_rows
+from .table import Table, as_table, is_table
 
 __all__ = [
     "CategoricalBlock",

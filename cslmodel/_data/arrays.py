@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cslmodel._data.columns import Array
+from .columns import Array
 
 CACHE_CELLS = 1 << 16  # as float64, half a megabyte: temporaries stay in the processor's cache
 READ_CELLS = 1 << 21  # how much of a memory map or data set is held at a time

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._data.arrays import chunks
-from cslmodel._data.columns import Array, Levels, Name, Stored
-from cslmodel._data.features import expect, is_list_of
-from cslmodel._data.spelling import tidy
-from cslmodel._data.table import Table
 from cslmodel._errors import DataError
+
+from .arrays import chunks
+from .columns import Array, Levels, Name, Stored
+from .features.kinds import expect, is_list_of
+from .spelling import tidy
+from .table import Table
 
 # Saved solutions hold fingerprints, so the hash functions below are part of the file format.
 _CELL_BUDGET = 1 << 22  # cells hashed in all, beyond the few that every row gets

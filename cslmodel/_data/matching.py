@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from cslmodel._data.columns import Array, Level, Levels, Name, plain
-from cslmodel._data.spelling import loose, near_miss, shown, tidy, twins
 from cslmodel._errors import DataError, listing, warn
+
+from .columns import Array, Level, Levels, Name, plain
+from .spelling import loose, near_miss, shown, tidy, twins
 
 _MISSING_MARKERS = frozenset({"nan", "<na>", "null", "n/a", "#n/a", "\\n"})
 _POSSIBLE_MARKERS = frozenset({"na", "?"})  # also North America, and a level in the Adult data

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._data.columns import (
+from cslmodel._errors import DataError, kind_of, listing
+
+from .columns import (
     Array,
     Levels,
     Name,
@@ -21,7 +23,6 @@ from cslmodel._data.columns import (
     stack,
     usual_dtype,
 )
-from cslmodel._errors import DataError, kind_of, listing
 
 _ACCEPTED = (
     "a pandas or Polars data frame, an Arrow table, a dict of columns, or a map-style data set of dicts"

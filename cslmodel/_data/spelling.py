@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from cslmodel._data.columns import Level
+from .columns import Level
 
 # Spaces between digits stay, since "1 2" is not "12". Joiners stay, since they change words in some scripts.
 _BLANKS = re.compile(r"(?<![\d\s])\s+|\s+(?![\d\s])")

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cslmodel._data import matching
-from cslmodel._data.arrays import READ_CELLS, all_finite, chunks, first_not_finite, side_by_side
-from cslmodel._data.columns import Array, Level, Levels, Name, Numbers, Stored, number_levels
-from cslmodel._data.disguises import text_as_numbers
-from cslmodel._data.sources import Source, open_source, recognised
 from cslmodel._errors import DataError, listing, suggestion
+
+from . import matching
+from .arrays import READ_CELLS, all_finite, chunks, first_not_finite, side_by_side
+from .columns import Array, Level, Levels, Name, Numbers, Stored, number_levels
+from .sources import Source, open_source, recognised
+from .suspect_columns import text_as_numbers
 
 T = TypeVar("T")
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from .._atoms import Largest, Subtract
-from .._errors import ModelingError
+from cslmodel._atoms import Largest, Subtract
+from cslmodel._errors import ModelingError
+
 from .nodes import Node, node
-from .text import constraint_text
+from .printing.text import constraint_text
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from .._errors import ModelingError, kind_of, listing
+from cslmodel._errors import ModelingError, kind_of, listing
+
 from . import ops
 from .expressions import Expr
 from .nodes import node

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .. import _atoms as atoms
-from .._errors import ModelingError, kind_of, listing, warn
+from cslmodel import _atoms as atoms
+from cslmodel._errors import ModelingError, kind_of, listing, warn
+
 from . import ops
 from .constraints import Constraint
 from .nodes import Node, distributions, find, mean, mean_parts, moved, node, number, rewrite
 from .operands import as_column_name, as_event, as_levels, as_node, equal, negation
-from .text import describe
+from .printing.text import describe
 
 if TYPE_CHECKING:
     from .distributions import Distribution

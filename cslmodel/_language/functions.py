@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _atoms as atoms
-from .._errors import ModelingError
+from cslmodel import _atoms as atoms
+from cslmodel._errors import ModelingError
+
 from . import nodes, ops
 from .expressions import Expr
 from .operands import as_event, as_name, as_node, finite, is_text
-from .text import describe
+from .printing.text import describe
 
 Operand = Expr | float
 

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from .._atoms import Concat
-from .._errors import ModelingError, suggestion
+from cslmodel._atoms import Concat
+from cslmodel._errors import ModelingError, suggestion
+
 from . import ops
 from .expressions import Expr
 from .nodes import Node, node, walk

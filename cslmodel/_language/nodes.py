@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._atoms import Add, And, Atom, Index, Op, Or, Subtract
-from .._errors import ModelingError
+from cslmodel._atoms import Add, And, Atom, Index, Op, Or, Subtract
+from cslmodel._errors import ModelingError
+
 from . import ops
 
 MAX_NESTING = 100

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._errors import ModelingError
+from cslmodel._errors import ModelingError
+
 from . import ops
 from .constraints import Comparison, Constraint, Statement
 from .expressions import Expr
 from .models import by_name, owners
 from .nodes import find, walk
 from .operands import as_name, as_node
-from .text import describe
+from .printing.text import describe
 
 Constraints = Constraint | Iterable[Constraint] | Mapping[str, Constraint | Iterable[Constraint]]
 

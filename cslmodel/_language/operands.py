@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .._atoms import Argmax, AsEvent, Compare, Index, Not, SameTop, Top, Where, Xor
-from .._errors import ModelingError, kind_of
+from cslmodel._atoms import Argmax, AsEvent, Compare, Index, Not, SameTop, Top, Where, Xor
+from cslmodel._errors import ModelingError, kind_of
+
 from . import ops
 from .constraints import Constraint
 from .nodes import Node, constant, node, number
-from .text import describe
+from .printing.text import describe
 
 
 def as_node(value: Any, *, text: bool = False) -> Node:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._atoms import Op, Shape
+from cslmodel._atoms import Op, Shape
 
 if TYPE_CHECKING:
     from .models import Predictor

@@ -6,15 +6,16 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from .._atoms import And, Compare, Subtract
-from .._errors import ModelingError
+from cslmodel._atoms import And, Compare, Subtract
+from cslmodel._errors import ModelingError
+
 from . import ops
 from .constraints import Constraint
 from .expressions import Expr
 from .models import Predictor, Variable, owners
 from .nodes import Node, find, mean, node, rewrite, substitute, walk
 from .operands import as_count, as_event, as_node, finite
-from .text import describe
+from .printing.text import describe
 
 
 class _Expectation:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from .._errors import ModelingError
+from cslmodel._errors import ModelingError
 
 PathLike = str | os.PathLike[str]
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
-from .._compiler.binding import Memory
-from .._compiler.trained import Trained
-from .._language.constraints import Comparison, Statement
-from .._language.nodes import Flat, Node, flatten, unflatten
+from cslmodel._compiler.trained import Trained
+from cslmodel._evaluation.binding import Memory
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.nodes import Flat, Node, flatten, unflatten
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import _atoms as atoms
-from .._compiler.bind import tables_for
-from .._compiler.binding import Group, Memory
-from .._compiler.evaluation import Evaluator
-from .._compiler.groups import require_rows
-from .._compiler.simplify import simplify
-from .._compiler.trained import Trained
-from .._errors import DataError, ModelingError
-from .._language import ops
-from .._language.constraints import Statement
-from .._language.models import by_name
-from .._language.nodes import Node, find
-from .._language.text import describe
+from cslmodel import _atoms as atoms
+from cslmodel._compiler.simplify import simplify
+from cslmodel._compiler.trained import Trained
+from cslmodel._errors import DataError, ModelingError
+from cslmodel._evaluation.binding import Group, Memory
+from cslmodel._evaluation.evaluator import Evaluator
+from cslmodel._evaluation.fitting import tables_for
+from cslmodel._evaluation.groups import require_rows
+from cslmodel._language import ops
+from cslmodel._language.constraints import Statement
+from cslmodel._language.models import by_name
+from cslmodel._language.nodes import Node, find
+from cslmodel._language.printing.text import describe
 
 
 def evaluate(trained: Trained, expression: Node, data: Any, seed: int | None) -> Any:

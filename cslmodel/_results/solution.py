@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._compiler.evaluation import means_in
-from .._compiler.parameters import Layers
-from .._compiler.simplify import simplified
-from .._compiler.trained import Trained
-from .._errors import ModelingError, suggestion
-from .._language.expressions import Expr
-from .._language.models import Linear, Predictor
-from .._language.objectives import Constraints, named_constraints
-from .._language.operands import as_node
-from ..bounds import Report
-from ..bounds._ranges import LossBound as LossBound
+from cslmodel._compiler.simplify import simplified
+from cslmodel._compiler.trained import Trained
+from cslmodel._errors import ModelingError, suggestion
+from cslmodel._evaluation.evaluator import means_in
+from cslmodel._language.expressions import Expr
+from cslmodel._language.models import Linear, Predictor
+from cslmodel._language.objectives import Constraints, named_constraints
+from cslmodel._language.operands import as_node
+from cslmodel._models.parameters import Layers
+from cslmodel.bounds import Report
+from cslmodel.bounds._claims.ranges import LossBound as LossBound
+
 from .queries import coefficients, evaluate
 from .versions import versions
 
@@ -99,7 +100,7 @@ class Solution:
         """
         import torch
 
-        from .._compiler.modules import to_module
+        from cslmodel._models.torch_modules import to_module
 
         module = to_module(self._model(f), dtype or torch.get_default_dtype()).eval()
         return module if dtype is None else module.to(dtype)
@@ -134,7 +135,7 @@ class Solution:
 
         These bounds are often vacuous at real sizes; `certify` gives tight ones from held-out rows.
         """
-        from ..bounds._guarantee import guarantee
+        from cslmodel.bounds._theory.guarantee import guarantee
 
         roots = [root for root in simplified(self._trained.statement).roots if root.distribution is None]
         if not self._trained.statistics.keys() >= set(means_in(roots)):
@@ -165,7 +166,7 @@ class Solution:
 
         The chance that the verdict is "holds" while the population breaks a constraint is at most `delta`.
         """
-        from ..bounds._certify import certify
+        from cslmodel.bounds._heldout.certify import certify
 
         named = None if constraints is None else named_constraints(constraints)
         return certify(self._trained, data, named, delta=delta, loss_bound=loss_bound, method=method)
@@ -174,7 +175,7 @@ class Solution:
         self, data: Any, *, delta: float = 0.05, loss_bound: LossBound = None, seed: int = 0
     ) -> Report:
         """Bound, from held-out rows, how far a convex problem's objective is from the best possible."""
-        from ..bounds._optimality import optimality
+        from cslmodel.bounds._heldout.optimality import optimality
 
         return optimality(self._trained, data, delta=delta, loss_bound=loss_bound, seed=seed)
 

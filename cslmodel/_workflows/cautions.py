@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .. import _atoms as atoms
-from .._compiler.binding import Binding
-from .._compiler.evaluation import Evaluator, means_in
-from .._compiler.steps import floats, take
-from .._compiler.trained import Standing
-from .._language import ops
-from .._language.constraints import Comparison, Statement
-from .._language.models import Linear, Model, Predictor, owners
-from .._language.nodes import Node, find, mean_parts, number
-from .._language.text import describe
+from cslmodel import _atoms as atoms
+from cslmodel._compiler.trained import Standing
+from cslmodel._evaluation.binding import Binding
+from cslmodel._evaluation.evaluator import Evaluator, means_in
+from cslmodel._evaluation.numpy_values import floats, take
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.models import Linear, Model, Predictor, owners
+from cslmodel._language.nodes import Node, find, mean_parts, number
+from cslmodel._language.printing.text import describe
 
 #: A mean of fewer rows has a standard error above a tenth of their deviation.
 _ENOUGH_ROWS = 100

@@ -9,30 +9,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._atoms.arrays import Array
-from .._compiler.compile import compile_problem, recompile
-from .._compiler.evaluation import Evaluator
-from .._compiler.program import Program
-from .._compiler.simplify import simplified
-from .._compiler.trained import Trained
-from .._data import Table
-from .._errors import BackendError, DataError, InfeasibleError, listing, warn
-from .._language.constraints import Statement
-from .._results.solution import Solution
-from ..backends._options import Torch
-from ..bounds._arguments import check_probability
-from ..bounds._certify import HELD_OUT, TITLE, as_tested, certificate, measured, roots_of
-from ..bounds._formulas import Rule
-from ..bounds._holdout import refuse_seen
-from ..bounds._outlook import Outlook
-from ..bounds._ranges import LossBound, declared_ranges
-from ..bounds._reading import Claim
-from ..bounds._report import Report, gathered
-from ..bounds._verdicts import described, never_holds, obstacle
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.compile import compile_problem, recompile
+from cslmodel._compiler.program import Program
+from cslmodel._compiler.simplify import simplified
+from cslmodel._compiler.trained import Trained
+from cslmodel._data import Table
+from cslmodel._errors import BackendError, DataError, InfeasibleError, listing, warn
+from cslmodel._evaluation.evaluator import Evaluator
+from cslmodel._language.constraints import Statement
+from cslmodel._results.solution import Solution
+from cslmodel.backends._options import Torch
+from cslmodel.bounds._arguments import check_probability
+from cslmodel.bounds._claims.formulas import Rule
+from cslmodel.bounds._claims.outlook import Outlook
+from cslmodel.bounds._claims.ranges import LossBound, declared_ranges
+from cslmodel.bounds._claims.reading import Claim
+from cslmodel.bounds._claims.verdicts import described, never_holds, obstacle
+from cslmodel.bounds._heldout.certify import HELD_OUT, TITLE, as_tested, certificate, measured, roots_of
+from cslmodel.bounds._heldout.measuring import refuse_seen
+from cslmodel.bounds._report import Report, gathered
+
 from .cautions import cautions
-from .certified_ladder import COARSE, FINE, TALL, Forecast, ladder, tightened
-from .certified_split import require_apart, separated, split
 from .conclusion import fingerprints
+from .holdout import require_apart, separated, split
+from .ladder import COARSE, FINE, TALL, Forecast, ladder, tightened
 from .solving import Settings, solve_program
 
 # The share of the training rows on which a network's overfitting is measured.

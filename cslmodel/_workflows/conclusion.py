@@ -5,19 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._atoms.arrays import aligned
-from .._compiler.evaluation import Evaluator, means_in
-from .._compiler.judging import Judgement, judge
-from .._compiler.program import PerRow, Program, Requirement
-from .._compiler.simplify import simplified
-from .._compiler.trained import Standing, Trained
-from .._data import Fingerprint, fingerprint
-from .._errors import warn
-from .._language import ops
-from .._language.constraints import Comparison, Statement
-from .._language.nodes import find, walk
-from .._results.queries import as_user_value
-from ..backends._interface import Outcome, Run
+from cslmodel._atoms.arrays import aligned
+from cslmodel._compiler.judging import Judgement, judge
+from cslmodel._compiler.program import PerRow, Program, Requirement
+from cslmodel._compiler.simplify import simplified
+from cslmodel._compiler.trained import Standing, Trained
+from cslmodel._data import Fingerprint, fingerprint
+from cslmodel._errors import warn
+from cslmodel._evaluation.evaluator import Evaluator, means_in
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.nodes import find, walk
+from cslmodel._results.queries import as_user_value
+from cslmodel.backends._interface import Outcome, Run
+
 from .cautions import cautions, miss
 
 

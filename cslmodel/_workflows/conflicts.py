@@ -12,17 +12,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._atoms import Abs, Add, Multiply
-from .._compiler.compile import recompile
-from .._compiler.judging import Judgement, judge
-from .._compiler.parameters import Parameters
-from .._compiler.program import Program
-from .._errors import BackendError, InfeasibleError, listing
-from .._language import ops
-from .._language.constraints import Comparison, Statement
-from .._language.nodes import constant, node
-from ..backends._choice import candidates, implementation
-from ..backends._interface import Outcome, Run
+from cslmodel._atoms import Abs, Add, Multiply
+from cslmodel._compiler.compile import recompile
+from cslmodel._compiler.judging import Judgement, judge
+from cslmodel._compiler.program import Program
+from cslmodel._errors import BackendError, InfeasibleError, listing
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.nodes import constant, node
+from cslmodel._models.parameters import Parameters
+from cslmodel.backends._choice import candidates, implementation
+from cslmodel.backends._interface import Outcome, Run
 
 #: A miss counts once it is this large beside its constraint: a hundred times what the solvers can get wrong.
 _CLEAR = 1e-6

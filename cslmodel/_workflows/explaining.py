@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from .._compiler.unbound import stand_in_reason
-from .._language.constraints import Statement
-from .._language.nodes import distributions
-from .._language.text import statement_text
-from ..backends._choice import refusal
-from ..backends._options import Cvxpy, Newton
+from cslmodel._compiler.unbound import stand_in_reason
+from cslmodel._language.constraints import Statement
+from cslmodel._language.nodes import distributions
+from cslmodel._language.printing.text import statement_text
+from cslmodel.backends._choice import refusal
+from cslmodel.backends._options import Cvxpy, Newton
+
 from .solving import prepare
 
 _MERITS = {

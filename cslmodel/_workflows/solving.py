@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._compiler.bind import is_sampler, sources
-from .._compiler.compile import compile_problem
-from .._compiler.conditioning import wild_value
-from .._compiler.judging import Judgement, judge, objective_size
-from .._compiler.program import Program
-from .._data import as_table
-from .._errors import BackendError, ModelingError, kind_of
-from .._language.constraints import Statement
-from .._results.solution import Solution
-from ..backends._choice import candidates, checked, implementation
-from ..backends._interface import Callback, Outcome, Run, Sampler
-from ..backends._options import Options
+from cslmodel._compiler.compile import compile_problem
+from cslmodel._compiler.conditioning import wild_value
+from cslmodel._compiler.judging import Judgement, judge, objective_size
+from cslmodel._compiler.program import Program
+from cslmodel._data import as_table
+from cslmodel._errors import BackendError, ModelingError, kind_of
+from cslmodel._evaluation.fitting import is_sampler, sources
+from cslmodel._language.constraints import Statement
+from cslmodel._results.solution import Solution
+from cslmodel.backends._choice import candidates, checked, implementation
+from cslmodel.backends._interface import Callback, Outcome, Run, Sampler
+from cslmodel.backends._options import Options
+
 from .conclusion import conclude
 from .conflicts import raise_if_infeasible
 from .starting import started
@@ -49,7 +50,7 @@ def prepare(statement: Statement, data: Any, seed: int = 0) -> tuple[Program, Ma
     samplers = {name: source for name, source in given.items() if is_sampler(source)}
     tables = {name: as_table(source) for name, source in given.items() if name not in samplers}
     if samplers:
-        from ..backends._torch.samplers import first_draw
+        from cslmodel.backends._torch.samplers import first_draw
 
         tables |= first_draw(statement, samplers, seed)
     return compile_problem(statement, tables, seed), samplers

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._atoms.arrays import Array
-from .._compiler.parameters import Layers, compatible
-from .._compiler.program import Program
-from .._compiler.trained import Trained
-from .._errors import ModelingError, listing
-from .._language.models import by_name
-from .._results.queries import input_names
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.program import Program
+from cslmodel._compiler.trained import Trained
+from cslmodel._errors import ModelingError, listing
+from cslmodel._language.models import by_name
+from cslmodel._models.parameters import Layers, compatible
+from cslmodel._results.queries import input_names
 
 
 def started(program: Program, earlier: Trained | None) -> tuple[Program, Mapping[str, Array]]:

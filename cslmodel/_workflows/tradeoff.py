@@ -9,28 +9,37 @@ from typing import Any
 
 import numpy as np
 
-from .._compiler.bind import bind_trained, tables_for
-from .._compiler.binding import Binding
-from .._compiler.compile import recompile
-from .._compiler.evaluation import Evaluator
-from .._compiler.groups import mask
-from .._compiler.program import Program
-from .._compiler.simplify import simplified
-from .._data import Fingerprint
-from .._errors import BackendError, InfeasibleError, ModelingError, UnboundedError, listing, suggestion, warn
-from .._language.constraints import Comparison, Statement
-from .._language.distributions import Distribution
-from .._language.nodes import constant, distributions, number
-from .._language.operands import finite
-from .._language.text import describe
-from .._results.solution import Solution
-from .._results.tradeoff import Point, Sweep, Tradeoff
-from .._results.views.wording import total
-from ..backends._choice import candidates, checked
-from ..backends._interface import Sampler
-from ..bounds._holdout import refuse_seen
-from .certified_split import require_apart, separated
+from cslmodel._compiler.compile import recompile
+from cslmodel._compiler.program import Program
+from cslmodel._compiler.simplify import simplified
+from cslmodel._data import Fingerprint
+from cslmodel._errors import (
+    BackendError,
+    InfeasibleError,
+    ModelingError,
+    UnboundedError,
+    listing,
+    suggestion,
+    warn,
+)
+from cslmodel._evaluation.binding import Binding
+from cslmodel._evaluation.evaluator import Evaluator
+from cslmodel._evaluation.fitting import bind_trained, tables_for
+from cslmodel._evaluation.groups import mask
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.distributions import Distribution
+from cslmodel._language.nodes import constant, distributions, number
+from cslmodel._language.operands import finite
+from cslmodel._language.printing.text import describe
+from cslmodel._results.solution import Solution
+from cslmodel._results.tradeoff import Point, Sweep, Tradeoff
+from cslmodel._results.views.wording import total
+from cslmodel.backends._choice import candidates, checked
+from cslmodel.backends._interface import Sampler
+from cslmodel.bounds._heldout.measuring import refuse_seen
+
 from .conclusion import fingerprints
+from .holdout import require_apart, separated
 from .solving import Settings, prepare, solve_program
 
 

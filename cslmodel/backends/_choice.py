@@ -4,8 +4,9 @@ import importlib
 from collections.abc import Iterator
 from types import ModuleType
 
-from .._compiler.program import Program
-from .._errors import BackendError, suggestion
+from cslmodel._compiler.program import Program
+from cslmodel._errors import BackendError, suggestion
+
 from ._options import Cvxpy, Newton, Options, Torch
 
 _BY_NAME: dict[str, type[Options]] = {kind.name: kind for kind in (Cvxpy, Newton, Torch)}

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._atoms.arrays import Array
-from .._compiler.parameters import Parameters
-from .._compiler.program import Program
-from .._data import Fingerprint
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.program import Program
+from cslmodel._data import Fingerprint
+from cslmodel._models.parameters import Parameters
 
 #: It gets each entry of the history as it is made, and stops the solve by returning True.
 Callback = Callable[[Mapping[str, Any]], bool | None]

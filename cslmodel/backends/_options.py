@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .._errors import BackendError, ModelingError
-from .._language.operands import as_count, finite
+from cslmodel._errors import BackendError, ModelingError
+from cslmodel._language.operands import as_count, finite
 
 
 def _check(options: object, *, counts: tuple[str, ...] = (), positives: tuple[str, ...] = ()) -> None:

@@ -7,7 +7,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cslmodel.bounds._report import Report, Row
+    from ._report import Report, Row
 
 _WIDTH = 110
 _COLUMNS = ("", "estimate", "lower", "upper", "limit", "verdict", "rows", "method")

@@ -6,7 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 from cslmodel._errors import ModelingError
-from cslmodel.bounds._arguments import check_probability, is_number
+
+from ._arguments import check_probability, is_number
 
 POWER = 0.9
 # Past this many events the saw-tooth moves the answer by under 1%, and its teeth are too many to scan.

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from cslmodel._errors import ModelingError, suggestion
-from cslmodel.bounds import _display
+
+from . import _display
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,8 @@ import pytest
 
 from benchmarks.audit.cases import CASES, fixed_model
 from benchmarks.audit.simulation import simulate
-from cslmodel.bounds import _formulas, _intervals
+from cslmodel.bounds._claims import formulas
+from cslmodel.bounds._intervals import means
 
 BY_NAME = {case.name: case for case in CASES}
 
@@ -22,21 +23,21 @@ def test_few_false_verdicts(solution, case):
 
 
 def test_the_audit_catches_a_narrowed_interval(solution, monkeypatch):
-    case, valid = BY_NAME["Rate, from below"], _intervals.Sample.upper
+    case, valid = BY_NAME["Rate, from below"], means.Sample.upper
     assert simulate(solution, case, 400).is_sound
     monkeypatch.setattr(
-        _intervals.Sample, "upper", lambda self, levels: 0.35 * self.mean + 0.65 * valid(self, levels)
+        means.Sample, "upper", lambda self, levels: 0.35 * self.mean + 0.65 * valid(self, levels)
     )
     assert not simulate(solution, case, 400).is_sound
 
 
 def test_the_audit_catches_the_normal_interval_on_a_rare_large_loss(solution, monkeypatch):
-    monkeypatch.setattr(_intervals.Sample, "upper", _intervals.Sample.roughly)
+    monkeypatch.setattr(means.Sample, "upper", means.Sample.roughly)
     assert not simulate(solution, BY_NAME["Rare large loss, 400 rows"], 800).is_sound
 
 
 def test_the_audit_catches_an_unshared_delta(solution, monkeypatch):
-    monkeypatch.setattr(_formulas.Spread, "tests", lambda self, side: 1)
+    monkeypatch.setattr(formulas.Spread, "tests", lambda self, side: 1)
     tally = simulate(solution, BY_NAME["`spread` of 20 equal groups"], 20)
     assert not tally.is_sound
     assert np.isfinite(tally.width)

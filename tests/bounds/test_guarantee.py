@@ -8,8 +8,8 @@ import pytest
 
 import cslmodel as csl
 from cslmodel import E, P, bounds
-from cslmodel._compiler.parameters import Layers
-from cslmodel.bounds._capacity import network_dimension
+from cslmodel._models.parameters import Layers
+from cslmodel.bounds._theory.capacity import network_dimension
 
 D, ROWS = csl.Distribution(), 5000
 x, y, f = D["x"], D["y"] == 1, csl.Linear()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import beta, binom, chi2
 
-from cslmodel.bounds._gaffke import DirichletMean, contour_tail, spline_tail
-from cslmodel.bounds._intervals import Sample, disc_levels, disc_radius
+from cslmodel.bounds._intervals.gaffke import DirichletMean, contour_tail, spline_tail
+from cslmodel.bounds._intervals.means import Sample, disc_levels, disc_radius
 
 DELTA = np.array([0.05])
 

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from cslmodel._errors import DataError, ModelingError
+from cslmodel._results.storage.report import report_from_json, report_to_json
 from cslmodel.bounds import Report, Row
-from cslmodel.bounds._storage import report_from_json, report_to_json
 
 
 def capped(group, upper, verdict):

@@ -7,13 +7,13 @@ import torch
 import cslmodel as csl
 from cslmodel._atoms import Curvature
 from cslmodel._compiler.analysis import lipschitz, population_facts
-from cslmodel._compiler.bind import bind_training, tables_for
-from cslmodel._compiler.evaluation import Evaluator
-from cslmodel._compiler.interpreter import Interpreter, Setting, as_tensor
 from cslmodel._compiler.judging import judge
-from cslmodel._compiler.modules import to_module
-from cslmodel._compiler.parameters import Layers
 from cslmodel._compiler.simplify import simplify
+from cslmodel._evaluation.evaluator import Evaluator
+from cslmodel._evaluation.fitting import bind_training, tables_for
+from cslmodel._evaluation.torch_values import Interpreter, Setting, as_tensor
+from cslmodel._models.parameters import Layers
+from cslmodel._models.torch_modules import to_module
 from cslmodel._workflows.solving import prepare
 from cslmodel.backends._cvxpy.scaling import frame_at
 from cslmodel.backends._cvxpy.translation import Translation

@@ -10,7 +10,7 @@ import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from cslmodel._data import Encoder, as_table
-from cslmodel._data.disguises import MOST_LEVELS
+from cslmodel._data.suspect_columns import MOST_LEVELS
 from cslmodel._errors import CslWarning, DataError
 from cslmodel.datasets import adult
 

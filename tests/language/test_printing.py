@@ -5,7 +5,7 @@ from matplotlib.mathtext import MathTextParser
 
 import cslmodel as csl
 from cslmodel import E, Minimize, P, Problem
-from cslmodel._language.latex import latex_lines
+from cslmodel._language.printing.latex import latex_lines
 
 D, f = csl.Distribution(), csl.Linear()
 a, b, c = (csl.Variable(name) for name in "abc")

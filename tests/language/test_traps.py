@@ -10,8 +10,8 @@ from torch import nn
 
 import cslmodel as csl
 from cslmodel import DataError, E, Minimize, ModelingError, P, Problem
-from cslmodel._compiler.interpreter import Interpreter, Setting, as_tensor
-from cslmodel._compiler.modules import to_module
+from cslmodel._evaluation.torch_values import Interpreter, Setting, as_tensor
+from cslmodel._models.torch_modules import to_module
 from cslmodel._workflows.solving import prepare
 
 D, T = csl.Distribution(), csl.Distribution("target")

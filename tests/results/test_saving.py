@@ -20,7 +20,7 @@ from cslmodel import E, Minimize, P, Problem, _atoms
 from cslmodel._compiler import simplify
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, constant, mean, mean_parts, node
-from cslmodel._language.text import describe
+from cslmodel._language.printing.text import describe
 from cslmodel._results.storage import archive
 from cslmodel._results.storage import training as stored
 from cslmodel._results.storage.operations import OPERATIONS, TAGS

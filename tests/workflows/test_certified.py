@@ -11,7 +11,7 @@ import cslmodel as csl
 from benchmarks.audit import real
 from cslmodel import E, P
 from cslmodel._data import as_table
-from cslmodel._workflows.certified_split import split
+from cslmodel._workflows.holdout import split
 
 D, t = csl.Distribution(), csl.Variable("t")
 y, flagged = D["y"] == 1, D["x"] > t

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 
-from ..._atoms.arrays import Array
+from cslmodel._atoms.arrays import Array
 
 MAX_FILE_BYTES = 32 << 30
 MAX_DOCUMENT_BYTES = 64 << 20

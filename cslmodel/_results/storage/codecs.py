@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._atoms.arrays import Array
-from ..._errors import CslError, kind_of
+from cslmodel._atoms.arrays import Array
+from cslmodel._errors import CslError, kind_of
+
 from .archive import Damage, Refusal
 
 #: An array of this many float64 or int64 stands in the JSON, since a member of the zip costs about 250 bytes.

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..._compiler.parameters import Layers
-from ..._compiler.trained import Trained
-from ..._errors import DataError, ModelingError, kind_of, listing, suggestion
-from ..._language import ops
-from ...bounds import Report
-from ...bounds._storage import report_from_json, report_to_json
+from cslmodel._compiler.trained import Trained
+from cslmodel._errors import DataError, ModelingError, kind_of, listing, suggestion
+from cslmodel._language import ops
+from cslmodel._models.parameters import Layers
+from cslmodel.bounds import Report
+
 from ..files import PathLike, as_path, replacing
 from . import archive
 from .archive import Damage, Refusal
 from .codecs import TEXT, Codec, Context, delegated, expect, fields, listed, mapping, optional, record, within
 from .graph import read_nodes, write_nodes
 from .parameters import OWNER, PARAMETERS, with_code
+from .report import report_from_json, report_to_json
 from .training import STATEMENT, TRAINING, as_trained, training_fields
 from .user_code import (
     SavedFunction,

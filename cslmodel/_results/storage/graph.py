@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..._atoms import Op
-from ..._language import ops
-from ..._language.models import Layered, Linear
-from ..._language.nodes import Node, find, node, walk
+from cslmodel._atoms import Op
+from cslmodel._language import ops
+from cslmodel._language.models import Layered, Linear
+from cslmodel._language.nodes import Node, find, node, walk
+
 from .archive import Refusal, limit
 from .codecs import Codec, Context, expect, listed, reference, tagged, typed, within
 from .operations import OPERATIONS, TAGS

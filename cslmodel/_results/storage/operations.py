@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import _atoms as atoms
-from ..._language import ops
-from ..._language.models import Predictor
+from cslmodel import _atoms as atoms
+from cslmodel._language import ops
+from cslmodel._language.models import Predictor
+
 from .codecs import (
     FINITE,
     FLAG,

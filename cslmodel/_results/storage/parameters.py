@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._compiler.parameters import Layers, Parameters, compatible
-from ..._language import ops
-from ..._language.models import ACTIVATIONS, MLP, Linear, Model, Owner
+from cslmodel._language import ops
+from cslmodel._language.models import ACTIVATIONS, MLP, Linear, Model, Owner
+from cslmodel._models.parameters import Layers, Parameters, compatible
+
 from .codecs import (
     ARRAY,
     FLAG,

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..._atoms import Atom, Shape
-from ..._compiler.binding import Memory
-from ..._compiler.evaluation import Summary
-from ..._compiler.simplify import simplify
-from ..._compiler.trained import Standing, Trained
-from ..._data import Encoder, Fingerprint
-from ..._language import ops
-from ..._language.constraints import Comparison, Statement
-from ..._language.nodes import Node, walk
+from cslmodel._atoms import Atom, Shape
+from cslmodel._compiler.simplify import simplify
+from cslmodel._compiler.trained import Standing, Trained
+from cslmodel._data import Encoder, Fingerprint
+from cslmodel._evaluation.binding import Memory
+from cslmodel._evaluation.evaluator import Summary
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.nodes import Node, walk
+
 from ..queries import as_user_value
 from .codecs import (
     COUNT,

@@ -8,13 +8,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..._atoms.arrays import Array
-from ..._compiler.parameters import copied
-from ..._errors import ModelingError, listing, warn
-from ..._language import ops
-from ..._language.models import Model
-from ..._language.nodes import Node
-from ..._language.text import texts
+from cslmodel._atoms.arrays import Array
+from cslmodel._errors import ModelingError, listing, warn
+from cslmodel._language import ops
+from cslmodel._language.models import Model
+from cslmodel._language.nodes import Node
+from cslmodel._language.printing.text import texts
+from cslmodel._models.parameters import copied
+
 from .archive import Refusal
 
 #: The NumPy type that holds each torch type. Those that NumPy lacks are kept as their bits.

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..._atoms.arrays import Array
-from ..._compiler.trained import Trained
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.trained import Trained
+
 from . import figures, wording
 
 

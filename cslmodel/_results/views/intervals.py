@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from ...bounds._report import Row
+from cslmodel.bounds._report import Row
+
 from .markup import Markup, element
 
 SIGNS = {"<=": "\N{LESS-THAN OR EQUAL TO}", ">=": "\N{GREATER-THAN OR EQUAL TO}", "==": "="}

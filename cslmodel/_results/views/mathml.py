@@ -4,10 +4,11 @@ import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
 
-from ... import _atoms as atoms
-from ..._language import ops
-from ..._language.nodes import Node, mean_parts, walk
-from ..._language.text import feature_names, needs_brackets, number_text, texts
+from cslmodel import _atoms as atoms
+from cslmodel._language import ops
+from cslmodel._language.nodes import Node, mean_parts, walk
+from cslmodel._language.printing.text import feature_names, needs_brackets, number_text, texts
+
 from .markup import Markup, element
 
 #: A formula is a flat list of elements, so that a long one can be broken into lines.

@@ -8,14 +8,15 @@ from importlib import resources
 
 import numpy as np
 
-from ..._compiler.trained import Trained
-from ..._language.models import Linear, Model, Owner, owners
-from ..._language.ops import Encoding, Unknown
-from ..._language.text import statement_text
-from ...bounds import Report
-from ...bounds._display import label, number
-from ...bounds._report import Row, worst_first
-from ...bounds._verdicts import ATTACK
+from cslmodel._compiler.trained import Trained
+from cslmodel._language.models import Linear, Model, Owner, owners
+from cslmodel._language.ops import Encoding, Unknown
+from cslmodel._language.printing.text import statement_text
+from cslmodel.bounds import Report
+from cslmodel.bounds._claims.verdicts import ATTACK
+from cslmodel.bounds._display import label, number
+from cslmodel.bounds._report import Row, worst_first
+
 from ..versions import versions
 from . import intervals, wording
 from .markup import Markup, bullets, element, joined

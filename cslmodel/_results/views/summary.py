@@ -2,9 +2,10 @@
 
 import textwrap
 
-from ..._compiler.trained import Trained
-from ...bounds import Report, _display
-from ...bounds._report import Row, worst_first
+from cslmodel._compiler.trained import Trained
+from cslmodel.bounds import Report, _display
+from cslmodel.bounds._report import Row, worst_first
+
 from . import wording
 from .markup import bullets, element, notebook_table, notebook_view
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._compiler.binding import Group
-from ..._compiler.trained import Standing, Trained
-from ..._language.constraints import Comparison
-from ...bounds._display import number
-from ...bounds._report import Row
+from cslmodel._compiler.trained import Standing, Trained
+from cslmodel._evaluation.binding import Group
+from cslmodel._language.constraints import Comparison
+from cslmodel.bounds._display import number
+from cslmodel.bounds._report import Row
 
 STATUSES = {
     "optimal": "It meets the constraints on the training rows, and is proved the best that does.",

@@ -7,8 +7,9 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from ..._atoms.arrays import Array
-from ..._compiler.program import Program
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.program import Program
+
 from .scaling import Frame, typical
 from .translation import Expression, Translation, total
 

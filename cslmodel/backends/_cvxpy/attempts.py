@@ -6,8 +6,8 @@ from typing import Any
 
 import cvxpy as cp
 
-from ..._errors import BackendError, suggestion
-from .._options import Cvxpy
+from cslmodel._errors import BackendError, suggestion
+from cslmodel.backends._options import Cvxpy
 
 #: The loosest relative gap and residual at which a solver's "optimal" is believed.
 ACCURACY = 1e-8

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._atoms.arrays import Array
-from ..._compiler.conditioning import faint_directions
-from ..._compiler.judging import Judgement, judge, objective_size
-from ..._compiler.parameters import Layers, Parameters
-from ..._compiler.program import Program
-from ..._language.models import owners
-from .._interface import Outcome
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.conditioning import faint_directions
+from cslmodel._compiler.judging import Judgement, judge, objective_size
+from cslmodel._compiler.program import Program
+from cslmodel._language.models import owners
+from cslmodel._models.parameters import Layers, Parameters
+from cslmodel.backends._interface import Outcome
+
 from .scaling import Frame
 
 #: How near the optimum "optimal" is, relative to the size of the objective's terms.

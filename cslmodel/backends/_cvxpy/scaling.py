@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ... import _atoms as atoms
-from ..._atoms.arrays import Array, flat
-from ..._compiler.judging import Judgement, objective_size
-from ..._compiler.parameters import Layers, Parameters
-from ..._compiler.program import Program
-from ..._compiler.steps import Value, floats
-from ..._data import Design
-from ..._language import ops
-from ..._language.models import owners
-from ..._language.nodes import find, walk
+from cslmodel import _atoms as atoms
+from cslmodel._atoms.arrays import Array, flat
+from cslmodel._compiler.judging import Judgement, objective_size
+from cslmodel._compiler.program import Program
+from cslmodel._data import Design
+from cslmodel._evaluation.numpy_values import Value, floats
+from cslmodel._language import ops
+from cslmodel._language.models import owners
+from cslmodel._language.nodes import find, walk
+from cslmodel._models.parameters import Layers, Parameters
 
 _SAMPLE_ROWS = 2000
 

@@ -10,12 +10,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ..._compiler.judging import Judgement, judge, objective_size
-from ..._compiler.program import Program
-from ..._errors import BackendError, UnboundedError
-from .. import _newton
-from .._interface import Outcome, Run
-from .._options import Cvxpy, Newton
+from cslmodel._compiler.judging import Judgement, judge, objective_size
+from cslmodel._compiler.program import Program
+from cslmodel._errors import BackendError, UnboundedError
+from cslmodel.backends import _newton
+from cslmodel.backends._interface import Outcome, Run
+from cslmodel.backends._options import Cvxpy, Newton
+
 from .assembly import Assembly
 from .attempts import ACCURACY, Attempt, attempts
 from .rays import OPTIMALITY, falls_further, hides_a_slope, is_endless

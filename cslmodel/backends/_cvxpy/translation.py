@@ -9,16 +9,17 @@ import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
 from scipy import sparse
 
-from ... import _atoms as atoms
-from ..._atoms.arrays import Array, flat
-from ..._compiler.forms import combination
-from ..._compiler.parameters import Layers, Parameters
-from ..._compiler.program import Average, Program
-from ..._compiler.steps import floats
-from ..._data import Design
-from ..._language import ops
-from ..._language.models import owners
-from ..._language.nodes import Node, walk
+from cslmodel import _atoms as atoms
+from cslmodel._atoms.arrays import Array, flat
+from cslmodel._compiler.forms import combination
+from cslmodel._compiler.program import Average, Program
+from cslmodel._data import Design
+from cslmodel._evaluation.numpy_values import floats
+from cslmodel._language import ops
+from cslmodel._language.models import owners
+from cslmodel._language.nodes import Node, walk
+from cslmodel._models.parameters import Layers, Parameters
+
 from .scaling import Frame, column_moments, typical
 
 Expression = Any  # a CVXPY expression, or a NumPy array where it is constant

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from cslmodel._compiler.judging import judge
-from cslmodel._compiler.parameters import Parameters
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
+from cslmodel._models.parameters import Parameters
+from cslmodel.backends._interface import Outcome, Run, asks_to_stop
+from cslmodel.backends._options import Newton
 
-from .._interface import Outcome, Run, asks_to_stop
-from .._options import Newton
 from .arrays import Array, Indices
-from .formulas import Smoothing
-from .rates import meet_rates
-from .smooth import Task, minimise
-from .system import Point, System
-from .translation import Translation
+from .derivatives.formulas import Smoothing
+from .derivatives.system import Point, System
+from .rates.search import meet_rates
+from .sqp.smooth import Task, minimise
+from .translate.translation import Translation
 
 _TOLERANCE = 1e-8
 _STEPS = 500

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 
-from ..._errors import BackendError
+from cslmodel._errors import BackendError
+
 from .identity import difference, start_digest
 from .training import Training
 

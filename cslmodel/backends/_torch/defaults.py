@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from ..._atoms import Exp
-from ..._compiler.modules import Holder
-from ..._compiler.program import Program
-from ..._errors import BackendError
-from ..._language import ops
-from ..._language.models import Model, owners
-from ..._language.nodes import find
-from .._interface import Run
-from .._options import Torch
-from .plan import Plan, is_shallow
-from .primal import USUAL_SIZE, Pace, Unit
-from .schedule import USUAL_STEPS, WIDEST, Schedule
-from .units import output_layer
+from cslmodel._atoms import Exp
+from cslmodel._compiler.program import Program
+from cslmodel._errors import BackendError
+from cslmodel._language import ops
+from cslmodel._language.models import Model, owners
+from cslmodel._language.nodes import find
+from cslmodel._models.torch_modules import Holder
+from cslmodel.backends._interface import Run
+from cslmodel.backends._options import Torch
+
+from .batches.plan import Plan, is_shallow
+from .initialisation import output_layer
+from .step.primal import USUAL_SIZE, Pace, Unit
+from .step.schedule import USUAL_STEPS, WIDEST, Schedule
 
 LR = 3e-3
 _EPOCHS = 20

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..._compiler.parameters import Layers
-from ..._compiler.program import Program
-from ..._compiler.steps import dense, operands
-from ..._errors import BackendError
-from ..._language import ops
-from ..._language.models import Model, by_name
-from ..._language.nodes import walk
-from ..._language.text import describe
+from cslmodel._compiler.program import Program
+from cslmodel._errors import BackendError
+from cslmodel._evaluation.numpy_values import dense, operands
+from cslmodel._language import ops
+from cslmodel._language.models import Model, by_name
+from cslmodel._language.nodes import walk
+from cslmodel._language.printing.text import describe
+from cslmodel._models.parameters import Layers
+
 from .processes import Processes
 
 

@@ -9,27 +9,28 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ..._atoms import Exp, Multiply
-from ..._atoms.arrays import Array
-from ..._compiler.compile import recompile
-from ..._compiler.groups import counts
-from ..._compiler.interpreter import Interpreter
-from ..._compiler.modules import evaluating, to_module
-from ..._compiler.parameters import initial
-from ..._compiler.program import Program
-from ..._data import Table, as_table, is_table
-from ..._data.columns import Levels
-from ..._errors import DataError, ModelingError, kind_of
-from ..._language import ops
-from ..._language.constraints import Statement
-from ..._language.models import Layered, by_name
-from ..._language.nodes import Node, find, walk
-from .._interface import Run, Sampler
-from .batches import Rows, Source
-from .estimator import Modules
+from cslmodel._atoms import Exp, Multiply
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.compile import recompile
+from cslmodel._compiler.program import Program
+from cslmodel._data import Table, as_table, is_table
+from cslmodel._data.columns import Levels
+from cslmodel._errors import DataError, ModelingError, kind_of
+from cslmodel._evaluation.groups import counts
+from cslmodel._evaluation.torch_values import Interpreter
+from cslmodel._language import ops
+from cslmodel._language.constraints import Statement
+from cslmodel._language.models import Layered, by_name
+from cslmodel._language.nodes import Node, find, walk
+from cslmodel._models.parameters import initial
+from cslmodel._models.torch_modules import evaluating, to_module
+from cslmodel.backends._interface import Run, Sampler
+
+from .batches.rows import Rows, Source
 from .processes import Processes
 from .randomness import private_randomness
-from .stepper import Stepper
+from .step.estimator import Modules
+from .step.stepper import Stepper
 
 #: Groups and encoders come from this many first draws together, and the status from as many last ones.
 _POOLED_DRAWS = 50

@@ -6,15 +6,16 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from ..._compiler.modules import from_modules
-from ..._compiler.program import Program
-from .._interface import Outcome, Run, asks_to_stop
-from .._options import Torch
+from cslmodel._compiler.program import Program
+from cslmodel._models.torch_modules import from_modules
+from cslmodel.backends._interface import Outcome, Run, asks_to_stop
+from cslmodel.backends._options import Torch
+
 from . import defaults
 from .checkpoint import Checkpoint
-from .finishing import STOPPED_EARLY, finish, multipliers
 from .processes import Processes
 from .randomness import private_randomness, reseed
+from .restore.finishing import STOPPED_EARLY, finish, multipliers
 from .samplers import carried
 from .training import Training
 

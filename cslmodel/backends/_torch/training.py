@@ -9,25 +9,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..._atoms.arrays import Array
-from ..._compiler.modules import Holder, evaluating, to_module
-from ..._compiler.program import Program
-from ..._errors import BackendError
-from ..._language.models import Model, by_name
-from ..._language.text import describe
-from .._interface import Run
-from .._options import Torch
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.program import Program
+from cslmodel._errors import BackendError
+from cslmodel._language.models import Model, by_name
+from cslmodel._language.printing.text import describe
+from cslmodel._models.torch_modules import Holder, evaluating, to_module
+from cslmodel.backends._interface import Run
+from cslmodel.backends._options import Torch
+
 from . import defaults
-from .batches import Batch, Source
-from .feed import Feed
+from .batches.feed import Feed
+from .batches.plan import Plan, working_dtype
+from .batches.rows import Batch, Source
 from .identity import require_agreement, signature
-from .plan import Plan, working_dtype
-from .primal import Adam, Borrowed, Pace, Unit, flat, gradient_of
+from .initialisation import survey
 from .processes import Processes
 from .samplers import Draws
 from .state import State
-from .stepper import TOLERANCE, Stepper, tensors_of
-from .units import survey
+from .step.primal import Adam, Borrowed, Pace, Unit, flat, gradient_of
+from .step.stepper import TOLERANCE, Stepper, tensors_of
 
 _COMPARISON = 10  # steps between passes in evaluation mode
 _GRACE = 16  # steps in which an average may be NaN, in case training finds its way back

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import cslmodel as csl
 from cslmodel import E, Minimize, Problem
 from cslmodel.backends import Newton
-from cslmodel.backends._newton import columns
+from cslmodel.backends._newton.derivatives import design_products
 
 D, f = csl.Distribution(), csl.Linear()
 score = f(D.features(exclude=["y"]))
@@ -63,7 +63,7 @@ def test_numbers_that_are_read_in_place(monkeypatch):
     table["x0"], table["x1"] = table["x0"] + 1e6, table["x1"].astype(np.float32)
     problem = Problem(RIDGED, [E[loss].by(D["c5"]) <= 0.5, E[score].given(D["y"]) <= 0.5])
     copied = solve(problem, table)
-    monkeypatch.setattr(columns, "_COPIED_CELLS", 0)
+    monkeypatch.setattr(design_products, "_COPIED_CELLS", 0)
     assert solve(problem, table).value == pytest.approx(copied.value, rel=1e-9)
 
 

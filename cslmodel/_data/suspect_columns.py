@@ -1,0 +1,167 @@
+"""Columns that would encode and mean nothing: numbers or dates held as text, and identifiers."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from cslmodel._errors import DataError, warn
+
+from .columns import Array, Level, Levels, Name
+
+MOST_LEVELS = 100_000
+_FEWEST_IDENTIFIERS = 20  # in a smaller table, a level for each row can be chance
+
+_CURRENCY = r"(?:[$\u00a2-\u00a5\u20a0-\u20bf]|(?:US|R|C|A)\$|USD|EUR|GBP|CHF|JPY|kr\.?|z\u0142)"
+_SIGN = r"[-+\u2212\u2013]"
+_DIGITS = r"(?:\d+(?:[.,'\u2019_\u066b\u066c]\d+|\s\d{3})*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_AMOUNT = rf"{_SIGN}?\s?{_CURRENCY}?\s?{_SIGN}?{_DIGITS}\s?(?:[%\u2030]|{_CURRENCY})?-?"
+_NUMBER = re.compile(rf"""=?["'(]?{_AMOUNT}["')]?""")
+_UNIT = r"(?:\u00b0[CF]?|[kKM]|[kmc]?[gm]|lbs?|ml|h|hrs?|hours?|min|ms|s|days?|months?|yrs?|years?)"
+_MEASUREMENT = re.compile(rf"{_NUMBER.pattern}{_UNIT}?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[ap]m)?\s?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?"
+_DAY = (
+    r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d\d(?:\d\d)?|\d\d?\.\s?\d\d?\.\s?\d{4}|\d\d\.\d\d\.\d\d"
+    r"|(?:19|20)\d\d[-/](?:0\d|1[0-2])|\d{4}\u5e74\d\d?\u6708\d\d?\u65e5"
+    rf"|\d\d?(?:st|nd|rd|th|\.)?[-\s]?{_MONTH}[-\s,]*\d\d(?:\d\d)?|{_MONTH}\s\d\d?(?:st|nd|rd|th)?,?\s\d{{4}}"
+)
+_DATE = re.compile(rf"(?:[a-z]+day,?\s|[a-z]{{3}},?\s)?(?:{_DAY})(?:[t,\s]+{_TIME})?|{_TIME}", re.IGNORECASE)
+_PLACEHOLDER = re.compile(
+    r"[-?.*_\u2013\u2014]+|n[./]?[ad]\.?|nan|nat|null|none|nil|missing|unknown|<na>|\\n|[-+]?inf(inity)?|#.+",
+    re.IGNORECASE,
+)
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:|index|level_0|__index_level_\d+__|unnamed: \d+|row|row[\s_]?(?:n[or]|num|number)"
+    r"|(?:.*[\W_])?(?:id|uid|uuid|idx)|id[\W_].*)"
+    r"|.*[a-z](?:Id|ID)"
+)
+_RENAMED_DUPLICATE = re.compile(r"(.+)(?:\.[1-9]\d*|_duplicated_\d+)")
+
+
+def text_as_numbers(name: Name, column: Levels) -> DataError:
+    """The error for a text column in a place that needs numbers."""
+    levels = [str(level) for level in column.levels]
+    if _mostly(_MEASUREMENT, name, levels):
+        return _numbers_as_text(name, column, "")
+    if _mostly(_DATE, name, levels):
+        return _dates_as_text(name, levels, "")
+    first = levels[column.codes[0]]
+    return DataError(
+        f"column {name!r} holds text, such as {first!r} in row 0, where numbers are needed. Compare it with "
+        f"a level (D[{name!r}] == {first!r}), number its levels with .codes([...]), or use features."
+    )
+
+
+def check_text(name: Name, column: Levels) -> None:
+    """Refuse text that should not become one 0/1 column for each level."""
+    if column.declared:
+        return
+    levels = [str(level) for level in column.levels]
+    escape = " If the values really are labels, give the column a categorical type."
+    if _mostly(_DATE, name, levels):
+        raise _dates_as_text(name, levels, escape)
+    # A handful of values such as "36 months" and "60 months" serve well as labels.
+    if _mostly(_MEASUREMENT if len(levels) > 12 else _NUMBER, name, levels):
+        raise _numbers_as_text(name, column, escape)
+    if len(levels) >= _FEWEST_IDENTIFIERS and len(levels) > 0.9 * len(column.codes):
+        raise DataError(
+            f"column {name!r} looks like an identifier or free text: it has {len(levels):,} different values "
+            f"in {len(column.codes):,} rows, such as {levels[0][:60]!r}. Leave it out with "
+            f"features(exclude=[{name!r}]).{escape}"
+        )
+    if (
+        name in column.levels
+        and len(levels) > 1
+        and np.count_nonzero(column.codes == levels.index(str(name))) == 1
+    ):
+        warn(f"column {name!r} has its own name as a value in one row. Is that a repeated header line?")
+
+
+def check_level_count(name: Name, levels: Sequence[Level]) -> None:
+    if len(levels) > MOST_LEVELS:
+        raise DataError(
+            f"column {name!r} has {len(levels):,} levels, such as {levels[0]!r}, and features takes at most "
+            f"{MOST_LEVELS:,}. Merge the rare ones, or leave it out with features(exclude=[{name!r}])."
+        )
+
+
+def check_not_all_distinct(name: Name, column: Levels) -> None:
+    """Refuse a level for each row even in a categorical column, since whole frames get that type at once."""
+    if len(column.levels) == len(column.codes) >= _FEWEST_IDENTIFIERS:
+        raise DataError(
+            f"column {name!r} looks like an identifier: every row has a level of its own, such as "
+            f"{column.levels[0]!r}. {_leave_out_or_list(name)}"
+        )
+
+
+def check_not_row_numbers(name: Name, values: Array, *, alone: bool) -> None:
+    """Refuse whole numbers that are named like an identifier and never repeat; warn of a bare row counter."""
+    rows = len(values)
+    if values.ndim > 1 or values.dtype == bool or rows < _FEWEST_IDENTIFIERS or values[0] == values[1]:
+        return
+    remedy = _leave_out_or_list(name)
+    if isinstance(name, str) and _IDENTIFIER_NAME.fullmatch(name.strip()):
+        if np.array_equal(values, np.round(values)) and len(np.unique(values)) > 0.9 * rows:
+            raise DataError(
+                f"column {name!r} looks like an identifier: its whole numbers, such as {int(values[0])}, "
+                f"hardly ever repeat. {remedy}"
+            )
+    elif (
+        not alone
+        and rows >= 100
+        and float(values[-1]) - float(values[0]) == rows - 1
+        and np.all(np.diff(values) == 1)
+    ):
+        warn(f"column {name!r} counts the rows, from {int(values[0])}, and is used as a feature. {remedy}")
+
+
+def check_not_duplicate(name: Name, names: frozenset[Name]) -> None:
+    """Refuse the name that pandas or Polars gives to the second of two equal headers."""
+    match = _RENAMED_DUPLICATE.fullmatch(str(name))
+    if match and match[1] in names:
+        raise DataError(
+            f"column {name!r} looks like a second {match[1]!r}, renamed when the file was read. Drop or "
+            "rename it, or list the columns in features([...]) to keep it."
+        )
+
+
+def _leave_out_or_list(name: Name) -> str:
+    return f"Leave it out with features(exclude=[{name!r}]), or list it in features([...]) to keep it."
+
+
+def _mostly(pattern: re.Pattern[str], name: Name, levels: Sequence[str]) -> bool:
+    """Whether the levels fit, apart from placeholders and a few strays. "0", "1", "2", "3+" are labels."""
+    allowed = len(levels) // 10
+    fits = strays = 0
+    for level in levels:
+        text = level.strip()
+        if len(text) <= 60 and pattern.fullmatch(text):
+            fits += 1
+        elif not _PLACEHOLDER.fullmatch(text) and text != str(name):
+            strays += 1
+            if strays > allowed:
+                return False
+    return fits > 0
+
+
+def _numbers_as_text(name: Name, column: Levels, escape: str) -> DataError:
+    def is_plain(level: Level) -> bool:
+        return re.fullmatch(r"-?\d+(\.\d+)?", str(level).strip()) is not None
+
+    # Show the value that kept the reader from seeing numbers.
+    code = next((code for code, level in enumerate(column.levels) if not is_plain(level)), 0)
+    row = int(np.argmax(column.codes == code))
+    return DataError(
+        f"column {name!r} holds numbers as text, with {column.levels[code]!r} in row {row:,}. Convert it "
+        "with pandas.to_numeric after removing any units, or read the file with the right decimal=, "
+        f"thousands= and na_values=.{escape}"
+    )
+
+
+def _dates_as_text(name: Name, levels: Sequence[str], escape: str) -> DataError:
+    example = next(level for level in levels if _DATE.fullmatch(level.strip()))
+    return DataError(
+        f"column {name!r} holds dates or times as text, such as {example!r}. Derive a number or a label from "
+        f"it (days since a start, the month), or leave it out with features(exclude=[{name!r}]).{escape}"
+    )

@@ -1,0 +1,1 @@
+"""Tables bound to a graph, and the value of any expression on them, in NumPy or in torch."""

@@ -1,0 +1,115 @@
+"""Tables bound to distributions, with what was learnt from the training rows besides the parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cslmodel._atoms import Shape
+from cslmodel._atoms.arrays import Array
+from cslmodel._data import Encoder, Table
+from cslmodel._language import ops
+from cslmodel._language.nodes import Node, walk
+from cslmodel._models.parameters import Parameters
+
+from .numpy_values import Scope, Value, dense, operands, take
+
+#: A level, or a tuple of levels for several keys.
+Group = Any
+#: How many numbers one pass over a chunk of rows may hold.
+_CHUNK_CELLS = 1 << 23
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What the training rows taught: enough to read new tables the same way, and no row."""
+
+    encoders: Mapping[ops.Encoding, Encoder] = field(default_factory=dict)
+    #: Of the columns that are encoded, compared or grouped by.
+    levels: Mapping[ops.Name, tuple[ops.Level, ...]] = field(default_factory=dict)
+    #: By the keys of a `.by`, as in `Node.keys`.
+    groups: Mapping[tuple[Node, ...], tuple[Group, ...]] = field(default_factory=dict)
+
+    def columns_read(self, roots: Sequence[Node]) -> dict[str, dict[ops.Name, None]]:
+        """By distribution, in order."""
+        read: dict[str, dict[ops.Name, None]] = {}
+        for op in (each.op for each in walk(roots)):
+            if isinstance(op, ops.Column):
+                read.setdefault(op.distribution, {})[op.name] = None
+            elif isinstance(op, ops.Features):
+                names = (name for name in self.encoders[op.encoding].columns if name not in op.assigned)
+                read.setdefault(op.distribution, {}).update(dict.fromkeys(names))
+        return read
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Made by `bind`. It evaluates whatever the data alone decide, once."""
+
+    tables: Mapping[str, Table]
+    memory: Memory
+    #: Where training starts, or the trained values. Frozen models are read from here.
+    parameters: Parameters
+    #: Within a row, for every node that was bound.
+    shapes: Mapping[Node, Shape] = field(default_factory=dict)
+    #: For every grouped node.
+    groups: Mapping[Node, tuple[Group, ...]] = field(default_factory=dict)
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    def on(self, tables: Mapping[str, Table]) -> Binding:
+        """The same encoders and groups on other rows, such as a batch. Empty and unknown groups pass."""
+        return replace(self, tables={**self.tables, **tables}, cache={})
+
+    def scope(self, table: Table | None, parameters: Parameters, rng: np.random.Generator) -> Scope:
+        return Scope(table, parameters, self.memory.encoders, self.memory.levels, rng)
+
+    def inputs(self, nodes: Sequence[Node], rows: slice | Array | None = None) -> list[Value]:
+        """Static nodes of one distribution, or of none, on these rows. A lazy table reads those rows alone."""
+        name = next((each.distribution for each in nodes if each.distribution), None)
+        if name is not None and rows is not None and self.tables[name].lazy:
+            return self._compute(nodes, self.tables[name].take(rows), {})
+        if missing := [each for each in nodes if each not in self.cache]:
+            table = None if name is None else self.tables[name]
+            if table is not None and table.lazy:
+                parts = [self._compute(missing, table.take(chunk), {}) for chunk in self.chunks(missing)]
+                values = [
+                    np.concatenate([dense(part[index]) for part in parts])
+                    if each.distribution
+                    else parts[0][index]
+                    for index, each in enumerate(missing)
+                ]
+            else:
+                values = self._compute(missing, table, self.cache)
+            self.cache.update(zip(missing, values, strict=True))
+        return [
+            self.cache[each] if rows is None or not each.distribution else take(self.cache[each], rows)
+            for each in nodes
+        ]
+
+    def static(self, of: Node) -> Value:
+        return self.inputs([of])[0]
+
+    def chunks(self, nodes: Sequence[Node]) -> Iterator[slice]:
+        """Slices of the nodes' table that are small enough to evaluate them on."""
+        table = self.tables[next(each.distribution for each in nodes if each.distribution)]
+        reached = walk(nodes, lambda each: operands(each) if table.lazy or not each.static else ())
+        cells = sum(self._cells(each, table) for each in reached if each.distribution)
+        size = max(64, min(_CHUNK_CELLS // max(cells, 1), 4096 if table.lazy else 1 << 17))
+        return (slice(start, min(start + size, len(table))) for start in range(0, len(table), size))
+
+    def _cells(self, of: Node, table: Table) -> int:
+        if isinstance(of.op, ops.Features) and not table.lazy:
+            return len(self.memory.encoders[of.op.encoding].columns) // 8  # views, until an atom reads them
+        hidden = getattr(of.op.model, "hidden", ()) if isinstance(of.op, ops.Call) else ()
+        return math.prod(self.shapes.get(of, ())) + 2 * sum(hidden)
+
+    def _compute(
+        self, nodes: Sequence[Node], table: Table | None, known: Mapping[Node, Value]
+    ) -> list[Value]:
+        reached = walk(nodes, lambda each: () if each in known else operands(each))
+        scope = self.scope(table, self.parameters, np.random.default_rng(0))
+        return scope.run(nodes, {each: known[each] for each in reached if each in known})

@@ -1,0 +1,168 @@
+"""Checks that a statement means, on these tables, what its author thought."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from cslmodel import _atoms as atoms
+from cslmodel._data import Table
+from cslmodel._errors import DataError, ModelingError, listing, suggestion
+from cslmodel._language import ops
+from cslmodel._language.constraints import Statement
+from cslmodel._language.nodes import Node, find, walk
+from cslmodel._language.printing.text import describe
+
+from .binding import Binding, Memory
+from .numpy_values import check_labels, floats
+
+#: More levels than this are as good as rows, and are not remembered.
+_MOST_TEXTS, _MOST_NUMBERS = 1000, 32
+
+
+def _named_levels(roots: Sequence[Node]) -> Iterator[tuple[ops.Column | ops.Assigned, tuple[ops.Level, ...]]]:
+    """The levels that the roots compare each column with, or assign to it."""
+    for each in walk(roots):
+        if isinstance(each.op, ops.IsIn) and isinstance(each.args[0].op, ops.Column | ops.Assigned):
+            yield each.args[0].op, each.op.values
+        elif isinstance(each.op, ops.Assigned):
+            choices = walk(
+                each.args, lambda other: other.args[1:] if isinstance(other.op, atoms.Where) else ()
+            )
+            if texts := tuple(other.op.text for other in choices if isinstance(other.op, ops.Text)):
+                yield each.op, texts
+
+
+def checked_levels(
+    roots: Sequence[Node], tables: Mapping[str, Table], memory: Memory
+) -> dict[ops.Name, tuple[ops.Level, ...]]:
+    """Raise for a level that no row has. Gives the levels of the compared columns, to remember."""
+    present: dict[ops.Name, dict[ops.Level, None]] = {}
+    wanted: dict[ops.Name, set[ops.Level]] = {}
+    statistical = any(root.statistical for root in roots)
+    named = [
+        pair
+        for pair in dict.fromkeys(_named_levels(roots))
+        if pair[0].name in tables[pair[0].distribution].names
+    ]
+    for column, values in named:
+        table, known = tables[column.distribution], memory.levels.get(column.name, ())
+        table.isin(column.name, values, known)  # a near spelling gets the table's own message
+        levels = table.labels(column.name)[1]
+        present.setdefault(column.name, {}).update(dict.fromkeys(levels))
+        wanted.setdefault(column.name, set()).update(values)
+        gone = [value for value in values if value in known and value not in levels]
+        if statistical and gone and (new := [level for level in levels if level not in known]):
+            raise DataError(
+                f"No row of column {column.name!r} equals {gone[0]!r}, as some did in training, while it now has "
+                f"{listing(new, 5)}, which training had not. Spell the levels as the training table did."
+            )
+    for name in present if statistical else ():
+        _check_still_binary(name, present[name], wanted[name], memory)
+    for column, values in named:
+        occurring = {**present[column.name], **dict.fromkeys(memory.levels.get(column.name, ()))}
+        for value in values:
+            meant = isinstance(value, str) or (
+                statistical and len(values) == 1 and isinstance(column, ops.Column)
+            )
+            if meant and value not in occurring and not _is_inexact(value):
+                raise DataError(
+                    f"No row of column {column.name!r} equals {value!r}. {suggestion(value, occurring)}"
+                )
+    return {name: _worth_keeping(tuple(levels), wanted[name]) for name, levels in present.items()}
+
+
+def _check_still_binary(
+    name: ops.Name, levels: Collection[ops.Level], wanted: set[ops.Level], memory: Memory
+) -> None:
+    """Where training had two levels, "not this one" meant the other. A third would pass for it."""
+    known = memory.levels.get(name, ())
+    new = [level for level in levels if level not in known and level not in wanted]
+    if len(known) != 2 or not new or len(levels) > _MOST_NUMBERS:
+        return
+    is_feature = any(name in encoder.columns for encoder in memory.encoders.values())
+    is_key = any(
+        key.op.name == name for keys in memory.groups for key in keys if isinstance(key.op, ops.Column)
+    )
+    if not (is_feature or is_key) or not set(known) <= set(levels):
+        raise DataError(
+            f"Column {name!r} had only {listing(known)} in training, and now has {listing(new, 5)}, which a "
+            "comparison would count as the other level. Spell the levels as the training table did, or drop those rows."
+        )
+
+
+def _is_inexact(value: ops.Level) -> bool:
+    """A float32 column holds such a number as a neighbour, so its levels cannot vouch for it."""
+    return isinstance(value, float) and float(np.float32(value)) != value
+
+
+def _worth_keeping(levels: tuple[ops.Level, ...], wanted: set[ops.Level]) -> tuple[ops.Level, ...]:
+    most = _MOST_TEXTS if isinstance(levels[0], str) else _MOST_NUMBERS
+    return levels if len(levels) <= most else tuple(level for level in levels if level in wanted)
+
+
+def check_reductions(binding: Binding, roots: Sequence[Node]) -> None:
+    """Reducing a single number changes nothing, and its author meant the hidden axis."""
+    reductions = atoms.Sum | atoms.MeanOfEntries | atoms.Norm | atoms.SumSquares | atoms.Index
+    for each in find(roots, reductions):
+        if binding.shapes[inner := each.args[0]]:
+            continue
+        if inner.keys:
+            raise ModelingError(
+                f"{describe(each)} would act within each group, never across groups, and each has one number. "
+                "Write each group with .given(key == level), and combine those."
+            )
+        column = isinstance(each.op, atoms.Sum) and inner.static and not find([inner], ops.Features)
+        if inner.distribution and (column or isinstance(each.op, atoms.MeanOfEntries)):
+            raise ModelingError(
+                f"{describe(each)} would act within each row, and each has one number. For a mean over rows use E[...]."
+            )
+
+
+def check_label_domains(binding: Binding, roots: Sequence[Node]) -> None:
+    """Look at every label before training does."""
+    for each in find(roots, atoms.Atom):
+        assert isinstance(each.op, atoms.Atom)
+        label = None if each.op.label is None else each.args[each.op.label]
+        if label is not None and label.static:
+            shapes = [binding.shapes[arg] for arg in each.args]
+            for rows in binding.chunks([label]) if label.distribution else [None]:
+                check_labels(each, floats(binding.inputs([label], rows)[0]), shapes)
+
+
+def check_no_leak(binding: Binding, statement: Statement) -> None:
+    """Raise if a model is scored against a label that is among its features."""
+    in_objective = set(walk([statement.objective]))
+    for each in walk(statement.roots, lambda other: () if isinstance(other.op, ops.Sup) else other.args):
+        for score, label in _scored(each, each in in_objective):
+            columns = {
+                column.op.name for column in find([label], ops.Column) if isinstance(column.op, ops.Column)
+            }
+            for features in _own_features(score):
+                encoded = set(binding.memory.encoders[features.encoding].columns) - set(features.assigned)
+                if columns and columns <= encoded:
+                    raise ModelingError(
+                        f"The label {describe(label)} is among the features of {describe(score)}, so the model would "
+                        f"read off the answer. Write D.features(exclude=[{listing(sorted(columns, key=str))}])."
+                    )
+
+
+def _scored(of: Node, in_objective: bool) -> Iterator[tuple[Node, Node]]:
+    """Pairs of a prediction and its label. In a constraint, a difference may rightly be from a feature."""
+    op, pair = of.op, of.args
+    if in_objective and isinstance(op, atoms.Power | atoms.Abs | atoms.Huber | atoms.SumSquares | atoms.Norm):
+        pair = of.args[0].args if isinstance(of.args[0].op, atoms.Subtract) else ()
+    elif not isinstance(op, atoms.CrossEntropy | atoms.Hinge | atoms.Pinball | atoms.Top):
+        pair = of.args if in_objective and isinstance(op, atoms.Xor) else ()
+    for score, label in (pair, pair[::-1]) if len(pair) == 2 else ():
+        if score.trainable and label.static:
+            yield score, label
+
+
+def _own_features(score: Node) -> list[ops.Features]:
+    """The features that the last model before the score reads."""
+
+    def children(each: Node) -> Sequence[Node]:
+        inner = [arg for arg in each.args if not (isinstance(each.op, ops.Call) and arg.trainable)]
+        return () if each.static and not isinstance(each.op, atoms.Concat) else inner
+
+    return [each.op for each in walk([score], children) if isinstance(each.op, ops.Features)]

@@ -1,0 +1,134 @@
+"""The exact value of any expression on whole tables, in bounded memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cslmodel._atoms.arrays import Array, aligned, flat
+from cslmodel._errors import DataError
+from cslmodel._language import ops
+from cslmodel._language.conditions import split_condition
+from cslmodel._language.nodes import Node, mean_parts, walk
+from cslmodel._language.printing.text import describe
+from cslmodel._models.parameters import Parameters
+
+from .binding import Binding
+from .groups import members
+from .numpy_values import dense, operands, static_inputs
+
+#: Sets noise apart from the data of a user who made it with the same seed.
+_STREAM = 0x6E6F6973
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """A mean in each group, with the rows that it rests on and the mean absolute value, which gives its scale."""
+
+    mean: Array
+    count: Array
+    size: Array
+    #: The least and the most that it averaged, in any group.
+    extremes: tuple[float, float]
+
+
+def means_in(roots: Sequence[Node]) -> list[Node]:
+    """The means that population nodes read."""
+    reached = walk(
+        roots, lambda each: each.args if each.statistical and not isinstance(each.op, ops.Mean) else ()
+    )
+    return [each for each in reached if isinstance(each.op, ops.Mean)]
+
+
+class Evaluator:
+    """Values at one setting of the parameters, with models in evaluation mode. It remembers each mean.
+
+    The seed fixes the noise; None draws it afresh.
+    """
+
+    def __init__(self, binding: Binding, parameters: Parameters | None = None, seed: int | None = 0) -> None:
+        self.binding = binding
+        self.parameters = binding.parameters if parameters is None else parameters
+        self.summaries: dict[Node, Summary] = {}
+        self._rng = np.random.default_rng(None if seed is None else [seed, _STREAM])
+
+    def values(self, nodes: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:
+        """Population nodes, each of shape (groups or 1, ...). `given` overrides the values of means."""
+        known = dict(given or {})
+        needed = [each for each in means_in(nodes) if each not in known]
+        self.summarise(needed)
+        known.update((each, self.summaries[each].mean) for each in needed)
+        return self.binding.scope(None, self.parameters, self._rng).run(nodes, known)
+
+    def rows(self, nodes: Sequence[Node]) -> list[Array]:
+        """Per-row nodes of one distribution, each of shape (rows, ...), in one pass."""
+        parts = [values for _, values in self.chunks(nodes)]
+        return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+
+    def chunks(self, nodes: Sequence[Node]) -> Iterator[tuple[slice, list[Array]]]:
+        """The same, a slice of the rows at a time."""
+        table = self.binding.tables[next(each.distribution for each in nodes if each.distribution)]
+        inputs = static_inputs(nodes)
+        reached = walk(nodes, lambda each: operands(each) if each.distribution and not each.static else ())
+        shared = [each for each in reached if each.distribution is None and not each.static]
+        known = dict(zip(shared, self.values(shared), strict=True))
+        for rows in self.binding.chunks(nodes):
+            known.update(zip(inputs, self.binding.inputs(inputs, rows), strict=True))
+            values = self.binding.scope(table.take(rows), self.parameters, self._rng).run(nodes, known)
+            length = rows.stop - rows.start
+            yield rows, [np.broadcast_to(value, (length, *value.shape[1:])) for value in map(dense, values)]
+
+    def summarise(self, means: Sequence[Node]) -> None:
+        """Compute the means not yet known, with one pass over each table."""
+        by_table: dict[str | None, list[Node]] = {}
+        for each in dict.fromkeys(means):
+            if each not in self.summaries:
+                by_table.setdefault(each.args[0].distribution, []).append(each)
+        for wanted in by_table.values():
+            sums = [_Sums(self.binding, each) for each in wanted]
+            nodes = list(dict.fromkeys(each for total in sums for each in total.reads))
+            with np.errstate(all="ignore"):
+                for rows, values in self.chunks(nodes):
+                    found = dict(zip(nodes, values, strict=True))
+                    for total in sums:
+                        total.add(rows, *(found[each] for each in total.reads))
+                self.summaries.update(zip(wanted, (total.summary() for total in sums), strict=True))
+
+
+class _Sums:
+    def __init__(self, binding: Binding, of: Node) -> None:
+        value, condition, _ = mean_parts(of)
+        moving = split_condition(condition)[1]
+        self.reads = [value, moving] if moving else [value]
+        self.members = members(binding, of)
+        self.shape = (len(binding.groups.get(of, [None])), *binding.shapes[value])
+        self.count = np.zeros(self.shape[0])
+        self.total, self.size = np.zeros(self.shape), np.zeros(self.shape)
+        self.least, self.most = np.inf, -np.inf
+
+    def add(self, rows: slice, values: Array, moving: Array | None = None) -> None:
+        if values.dtype == object:
+            raise DataError(f"{describe(self.reads[0])} is text, which has no mean. Compare it with a level.")
+        values = np.asarray(values, dtype=np.float64)
+        number = None if self.members is None else self.members[rows]
+        if moving is not None:
+            number = np.where(moving == 0, -1, 0 if number is None else number)
+            values = np.multiply(*aligned(values, moving))  # an undefined condition spoils the mean
+        chosen = values if number is None else values[number >= 0]
+        self.least, self.most = chosen.min(initial=self.least), chosen.max(initial=self.most)
+        if len(self.count) == 1:
+            self.count += len(chosen)
+            self.total += chosen.sum(0)
+            self.size += np.abs(chosen).sum(0)
+            return
+        assert number is not None
+        bins, length = number.astype(np.intp) + 1, len(self.count) + 1
+        self.count += np.bincount(bins, minlength=length)[1:]
+        for column, total, size in zip(flat(values).T, flat(self.total).T, flat(self.size).T, strict=True):
+            total += np.bincount(bins, column, length)[1:]
+            size += np.bincount(bins, np.abs(column), length)[1:]
+
+    def summary(self) -> Summary:
+        count = aligned(self.count, self.total)[0]
+        extremes = float(self.least), float(self.most)
+        return Summary(self.total / count, self.count.astype(np.int64), self.size / count, extremes)

@@ -1,0 +1,220 @@
+"""The exact value of one node from the values of its operands, in NumPy and float64.
+
+Every value has a leading axis: the rows of a table, the groups of a `.by`, or length 1.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cslmodel import _atoms as atoms
+from cslmodel._atoms.arrays import Array, aligned, flat, squeezed
+from cslmodel._data import Design, Encoder, Table
+from cslmodel._errors import DataError, ModelingError, listing
+from cslmodel._language import ops
+from cslmodel._language.nodes import Node, walk
+from cslmodel._language.printing.text import describe
+from cslmodel._models.parameters import Layers, Parameters
+
+Value = Any  # an array, or a `Design` for features
+
+
+def operands(of: Node) -> Sequence[Node]:
+    """The nodes whose values `step` needs."""
+    if isinstance(of.op, ops.IsIn | ops.Codes) and isinstance(of.args[0].op, ops.Column):
+        return ()  # the table compares its own levels, and knows about near spellings
+    if isinstance(of.op, ops.WorstCase):
+        inside = walk(of.args, lambda each: each.args if each.perturbed else ())
+        return [each for each in inside if not each.perturbed]
+    return of.args
+
+
+def static_inputs(roots: Sequence[Node], given: Sequence[Node] = ()) -> list[Node]:
+    """The largest parts of the roots that the data alone decide."""
+    stops = set(given)
+    reached = walk(roots, lambda each: () if each.static or each in stops else operands(each))
+    return [each for each in reached if each.static and each not in stops]
+
+
+def shape_of(value: Value) -> tuple[int, ...]:
+    return () if value.shape[1:] == (1,) else tuple(value.shape[1:])
+
+
+def take(value: Value, rows: slice | Array) -> Value:
+    return value.take(rows) if isinstance(value, Design) else value[rows]
+
+
+def dense(value: Value) -> Array:
+    return squeezed(value.dense()) if isinstance(value, Design) else value
+
+
+def floats(value: Value) -> Array:
+    return np.asarray(dense(value), dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Everything but a node's operands that its value can depend on."""
+
+    table: Table | None
+    parameters: Parameters
+    encoders: Mapping[ops.Encoding, Encoder]
+    levels: Mapping[ops.Name, tuple[ops.Level, ...]]
+    rng: np.random.Generator
+
+    def run(self, roots: Sequence[Node], known: Mapping[Node, Value]) -> list[Value]:
+        values = dict(known)
+        with np.errstate(all="ignore"):
+            for each in walk(roots, lambda other: () if other in known else operands(other)):
+                if each not in known:
+                    values[each] = self.step(each, [values[operand] for operand in operands(each)])
+        return [values[root] for root in roots]
+
+    def step(self, of: Node, args: Sequence[Value]) -> Value:
+        op = of.op
+        if isinstance(op, ops.Reads | ops.IsIn | ops.Codes):
+            assert self.table is not None
+            return self._read(of, args, self.table)
+        if any(_is_text(arg) for arg in args):
+            return self._with_text(of, args)
+        match op:
+            case atoms.Atom():
+                return _atom(of, op, args)
+            case ops.Constant():
+                return op.array[None]
+            case ops.Text(text):
+                return np.array([text], dtype=object)
+            case ops.Parameter(variable):
+                return np.asarray(self.parameters[variable.name], dtype=np.float64)[None]
+            case ops.OfModel(model) if isinstance(self.parameters[model.name], Layers):
+                return _layers(of, self.parameters[model.name], args)
+            case ops.Spread():
+                return args[0].max(0, keepdims=True) - args[0].min(0, keepdims=True)
+            case ops.Sup() | ops.Perturbed():
+                return args[0]
+        from .torch_steps import exact_step
+
+        return exact_step(of, [dense(arg) for arg in args], self)
+
+    def _read(self, of: Node, args: Sequence[Value], table: Table) -> Value:
+        match op := of.op:
+            case ops.Column(name=name):
+                if not table.is_text(name):
+                    return squeezed(table.numbers(name))
+                codes, levels = table.labels(name)
+                return np.array(levels, dtype=object)[codes]
+            case ops.Assigned():
+                value = dense(args[0])
+                return np.broadcast_to(value, (len(table), *value.shape[1:]))
+            case ops.Noise(shape=shape):
+                return self.rng.standard_normal((len(table), *shape))
+            case ops.Features(encoding=encoding, assigned=assigned):
+                values = [
+                    dense(value) if arg.distribution else value[0]
+                    for arg, value in zip(of.args, args, strict=True)
+                ]
+                return self.encoders[encoding].encode(table, dict(zip(assigned, values, strict=True)))
+            case ops.IsIn(wanted) | ops.Codes(wanted) if args:
+                return _match(of, dense(args[0]), wanted)
+        column = of.args[0].op
+        assert isinstance(column, ops.Column) and isinstance(op, ops.IsIn | ops.Codes)
+        if isinstance(op, ops.Codes):
+            return table.codes(column.name, op.levels)
+        return table.isin(column.name, op.values, self.levels.get(column.name, ())).astype(np.float64)
+
+    def _with_text(self, of: Node, args: Sequence[Value]) -> Value:
+        if isinstance(of.op, atoms.Where) and _is_text(args[1]) and _is_text(args[2]):
+            return np.where(args[0] > 0, args[1], args[2])
+        if of.op == atoms.Compare("==") and all(map(_is_text, args)):
+            return _same_text(of, *args)
+        text = next(arg for arg, value in zip(operands(of), args, strict=True) if _is_text(value))
+        if isinstance(text.op, ops.Column) and self.table is not None:
+            self.table.numbers(text.op.name)  # raises, with a value and the remedy
+        raise DataError(
+            f"{describe(of)} needs numbers, but {describe(text)} is text. Compare it, or use .codes."
+        )
+
+
+def _is_text(value: Value) -> bool:
+    return not isinstance(value, Design) and value.dtype == object
+
+
+def _same_text(of: Node, a: Array, b: Array) -> Array:
+    from cslmodel._data import as_table
+
+    # One column of both sides' levels, so that the table refuses two spellings of one level.
+    as_table({describe(of): np.array(sorted({*a, *b}), dtype=object)}).labels(describe(of))
+    return (a == b).astype(np.float64)
+
+
+def _match(of: Node, values: Array, wanted: tuple[ops.Level, ...]) -> Array:
+    if values.ndim > 1 or any(isinstance(level, str) != _is_text(values) for level in wanted):
+        raise DataError(
+            f"{describe(of)} compares values such as {values[0]!r} with {listing(wanted)}. Match their kinds."
+        )
+    hits = np.stack([values == level for level in wanted], axis=1)
+    if isinstance(of.op, ops.IsIn):
+        return atoms.arrays.unless_nan(
+            hits.any(1).astype(np.float64), *([] if _is_text(values) else [values])
+        )
+    if not hits.any(1).all():
+        raise DataError(
+            f"{describe(of)} meets {values[~hits.any(1)][0]!r}, which is not a level. Add it to them."
+        )
+    return hits.argmax(1)
+
+
+def _layers(of: Node, layers: Layers, args: Sequence[Value]) -> Array:
+    if isinstance(of.op, ops.Intercept):
+        return squeezed(np.asarray(layers.biases[0])[None])
+    if isinstance(of.op, ops.Weights):
+        if len(layers.weights) == 1 and len(layers.weights[0]) > 1:
+            return layers.weights[0][None]
+        return squeezed(np.concatenate([weights.ravel() for weights in layers.weights])[None])
+    x = args[0] if isinstance(args[0], Design) else flat(args[0])
+    if x.shape[1] != layers.inputs:
+        raise ModelingError(
+            f"{describe(of)} gives the model {x.shape[1]} numbers per row, but it takes {layers.inputs}. "
+            "Call a model on inputs of one size, or use a second model."
+        )
+    return squeezed(layers(x))
+
+
+def _atom(of: Node, op: atoms.Atom, args: Sequence[Value]) -> Array:
+    shapes = [shape_of(arg) for arg in args]
+    try:
+        op.check(shapes)
+    except atoms.ShapeError as error:
+        found = " and ".join(str(shape) if shape else "scalar" for shape in shapes)
+        raise ModelingError(f"In {describe(of)}, the shapes within a row are {found}, but {error}.") from None
+    if (
+        isinstance(op, atoms.MatMul)
+        and isinstance(args[0], Design)
+        and shapes[0]
+        and not of.args[1].distribution
+    ):
+        return squeezed(args[0] @ args[1][0])
+    # Picking and joining keep whole numbers whole, for the sake of embeddings.
+    values = [dense(arg) if isinstance(op, atoms.Index | atoms.Concat) else floats(arg) for arg in args]
+    if isinstance(op, atoms.Compare):
+        # A float32 column holds 0.1 as the nearest float32, which must count as 0.1 for <= as it does for ==.
+        for column, limit in ((0, 1), (1, 0)):
+            if isinstance(of.args[limit].op, ops.Constant) and dense(args[column]).dtype.char in "ef":
+                values[limit] = floats(values[limit].astype(dense(args[column]).dtype))
+    if op.label is not None:
+        check_labels(of, values[op.label], shapes)
+    return op(*values)
+
+
+def check_labels(of: Node, labels: Array, shapes: Sequence[tuple[int, ...]]) -> None:
+    assert isinstance(of.op, atoms.Atom) and of.op.label is not None
+    source = of.args[of.op.label]
+    if source.event and not shapes[0]:
+        return
+    wrong, remedy = of.op.wrong_labels(labels, shapes)
+    wrong = aligned(wrong, labels)[0] & ~np.isnan(labels)
+    if wrong.any():
+        place = "" if isinstance(of.op, atoms.AsEvent) else f", the label in {describe(of, 100)},"
+        raise DataError(f"{describe(source)}{place} takes the value {labels[wrong][0]:g}. {remedy}")

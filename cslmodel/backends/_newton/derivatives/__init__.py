@@ -1,0 +1,1 @@
+"""The system that Newton's method solves, with its exact first and second derivatives."""

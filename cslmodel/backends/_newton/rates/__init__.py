@@ -1,0 +1,1 @@
+"""The search under limits on rates, which have no derivatives."""

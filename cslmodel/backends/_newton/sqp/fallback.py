@@ -1,0 +1,93 @@
+"""Answers that are proved less sharply than the method aims for, kept in case it can do no better.
+
+There are two kinds. Rounding may stop the steps short of `tol` but within what "optimal" promises. Or the
+objective may be next to 0, where no relative gap can be had; but a tiny optimum looks the same at first,
+and does have one, so the steps go on for as long as the objective keeps falling.
+"""
+
+import math
+
+import numpy as np
+
+from ..arrays import Array
+from ..derivatives.formulas import Smoothing
+from ..derivatives.system import TOLERANCE, Point
+from ..rates.counting import Tally
+from .descent import Descent
+from .proof import is_within
+
+#: The relative gap that the status "optimal" stands for.
+PROMISE = 1e-6
+_PATIENCE = 6
+_MOST_STEPS = 60
+_STRETCH = 32.0
+
+
+class Reserve:
+    """`is_final` says that more steps are not worth taking."""
+
+    def __init__(self, descent: Descent, floor: float, origin: Point) -> None:
+        self._scales, self._costs, self._floor = descent.scales, descent.curvature.costs, floor
+        self._system = descent.system
+        # An objective next to 0 has no size, so its rounding is set against the size that it started at.
+        self._noise = max(self._scales.nil, 1e-9 * (origin.written_size or float(self._scales.forms[0])))
+        self.is_final = False
+        # The first points within the promise, and the closest. They are checked only if it comes to that.
+        self._close: list[tuple[Array, Smoothing, Array]] = []
+        self._closest = PROMISE
+        self._nil: tuple[Array, Array] | None = None
+        self._value = math.inf
+        self._sizes: list[float] = []  # of the objective, at each step since it was proved next to 0
+
+    def offer(self, point: Point, multipliers: Array, gap: float, blur: float) -> None:
+        """`gap` is what the step foresees gaining, and `blur` what the kinks' stand-ins hide."""
+        size, nil = self._scales.objective(point), self._scales.nil
+        if self._sizes or min(size, point.values[0] - self._floor) <= nil + blur:
+            self._offer_nil(point, multipliers, gap + blur)
+        if gap + blur <= 0.5 * self._closest * size and not point.misses(self._scales.forms).any():
+            self._closest = (gap + blur) / size
+            self._close = [*self._close[:2], (point.theta, point.smoothing, multipliers)]
+
+    def answer(self) -> tuple[Array, Array] | None:
+        """The parameters and the multipliers, if any can be proved."""
+        for theta, smoothing, multipliers in reversed(self._close):
+            point = Point(self._system, theta, smoothing)
+            if self._proves(PROMISE * self._scales.objective(point), point, multipliers):
+                return theta, multipliers
+        return self._nil if self.is_final else None
+
+    def _proves(self, allowed: float, point: Point, multipliers: Array, noise: float = 0.0) -> bool:
+        is_feasible = not point.misses(self._scales.forms).any()
+        return is_feasible and is_within(allowed, point, multipliers, self._costs, noise)
+
+    def _offer_nil(self, point: Point, multipliers: Array, gap: float) -> None:
+        nil, sizes = self._scales.nil, self._sizes
+        # A ceiling that sat on losses of 1e-30 would be broken by their rounding.
+        exact = self._tally().count(point, headroom=0.01 * nil)
+        value = float(exact.values[0])
+        if exact.excess == 0 and value < self._value:
+            if value - self._floor <= nil and self._is_resolved(point):
+                multipliers = np.zeros_like(multipliers)
+                self.is_final = value == self._floor or self._reaches_floor(exact.theta)
+            elif not sizes:
+                is_small = max(gap, self._scales.objective(point)) <= nil
+                if not (is_small and self._proves(nil, point, multipliers, self._noise)):
+                    return
+            self._nil, self._value = (exact.theta, multipliers), value
+        if self._value < math.inf:
+            sizes.append(self._scales.objective(point))
+            is_level = len(sizes) > _PATIENCE and min(sizes[-_PATIENCE:]) > 0.5 * min(sizes[:-_PATIENCE])
+            self.is_final |= is_level or len(sizes) > _MOST_STEPS or sizes[-1] < 1e-40 * nil
+
+    def _is_resolved(self, point: Point) -> bool:
+        """Whether a low objective is more than the rounding of large parts that cancel."""
+        objective = 1.0 * (np.arange(len(point.values)) == 0)
+        return 1e-15 * point.gross_size(objective) <= self._noise
+
+    def _reaches_floor(self, theta: Array) -> bool:
+        """On separable rows a larger multiple of the model has no loss at all, so the optimum is truly 0."""
+        far = self._tally().at(_STRETCH * theta)
+        return far.excess == 0 and far.values[0] - self._floor <= 1e-100 * self._scales.nil
+
+    def _tally(self) -> Tally:
+        return Tally(self._system, self._scales.forms, TOLERANCE)

@@ -1,0 +1,200 @@
+"""Hessians of the Lagrangian: their assembly, and solving with them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from scipy import linalg, sparse
+
+from cslmodel._errors import BackendError
+
+from ..arrays import Array, Matrix, dense
+from ..derivatives.design_products import Block
+from ..derivatives.system import Point
+
+Solver: TypeAlias = Callable[[Array], Array]  # multiplies each row of a matrix by the inverse Hessian
+
+_JITTER = 2e-15  # of the diagonal: about the rounding error of a Gram matrix's entries
+_MEMORY = 30
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """`matrix + factors.T @ core @ factors`. Keeping the second part apart leaves a sparse matrix sparse."""
+
+    matrix: Matrix
+    factors: Array | None = None
+    core: Array | None = None
+
+
+def assemble(point: Point, blocks: Iterable[Block], *, as_sparse: bool) -> Hessian:
+    """Sum blocks placed in `z`, taking those on a stage's outputs back to the parameters by the chain rule."""
+    size, blocks = point.system.size, [block for block in blocks if len(block.rows) and len(block.columns)]
+    touched = np.zeros(len(point.z), dtype=bool)
+    touched[:size] = True
+    for block in blocks:
+        touched[block.rows] = True
+    places = np.cumsum(touched) - 1
+    placed = [Block(places[block.rows], places[block.columns], block.entries) for block in blocks]
+    whole = (_sparse_sum if as_sparse else _dense_sum)(placed, int(places[-1]) + 1)
+    inner = size + np.flatnonzero(touched[size:])
+    if not len(inner):
+        return Hessian(whole)
+    picks = np.zeros((len(inner), len(point.z)))
+    picks[np.arange(len(inner)), inner] = 1.0
+    gradients = point.adjoints(picks)[:, :size]
+    mixed, core = dense(whole[size:, :size]), dense(whole[size:, size:])
+    if not as_sparse:
+        half = gradients.T @ (mixed + 0.5 * core @ gradients)
+        return Hessian(whole[:size, :size] + half + half.T)
+    identity = np.eye(len(inner))
+    paired = np.block([[core, identity], [identity, np.zeros_like(core)]])
+    return Hessian(whole[:size, :size], np.vstack([gradients, mixed]), paired)
+
+
+def factorise(hessian: Hessian, damping: Array, *, convex: bool) -> Solver:
+    """A solver for the Hessian plus a positive diagonal, made positive definite if it is not."""
+    diagonal = np.abs(hessian.matrix.diagonal()) + damping
+    if not np.isfinite(diagonal).all():
+        raise _breakdown("a second derivative is not finite")
+    scaling = 1.0 / np.sqrt(diagonal)
+    if isinstance(hessian.matrix, np.ndarray):
+        scaled = hessian.matrix * scaling
+        scaled *= scaling[:, None]
+        inner = _dense_solver(scaled, damping / diagonal, convex)
+    else:
+        stretch = sparse.diags_array(scaling)
+        inner = _sparse_solver(stretch @ hessian.matrix @ stretch, damping / diagonal)
+
+    def solve(rows: Array) -> Array:
+        return inner(rows * scaling) * scaling
+
+    if hessian.factors is None or hessian.core is None:
+        return solve
+    # The Woodbury identity, on factors scaled to one length so that its small system is well conditioned.
+    solved = solve(hessian.factors)
+    lengths = np.sqrt(np.abs(np.einsum("ij,ij->i", solved, hessian.factors)))
+    kept = np.flatnonzero(lengths)
+    factors, solved = (rows[kept] / lengths[kept, None] for rows in (hessian.factors, solved))
+    core = (hessian.core * lengths * lengths[:, None])[kept[:, None], kept]
+    middle = np.linalg.lstsq(np.eye(len(kept)) + core @ factors @ solved.T, core, rcond=1e-15)[0]
+    return lambda rows: solve(rows) - (rows @ solved.T) @ middle @ solved
+
+
+def damping_of(hessian: Hessian, damping: Array) -> Array:
+    """All that `factorise` adds to the diagonal, to the nearest order of magnitude."""
+    return damping + _JITTER * np.abs(hessian.matrix.diagonal())
+
+
+@dataclass
+class Metric:
+    """An inverse Hessian, corrected by limited-memory BFGS for the steps taken since it was built.
+
+    A `rough` one is right only up to a factor, which the latest step supplies.
+    """
+
+    base: Solver
+    rough: bool = False
+    _pairs: list[tuple[Array, Array, float]] = field(default_factory=list)
+    _factor: float = 1.0
+
+    def learn(self, step: Array, gradient_change: Array) -> None:
+        curvature = float(step @ gradient_change)
+        if not curvature > 1e-8 * float(np.abs(step) @ np.abs(gradient_change)):
+            return
+        self._pairs = [*self._pairs[1 - _MEMORY :], (step, gradient_change, 1.0 / curvature)]
+        if self.rough:
+            self._factor = curvature / float(self.base(gradient_change[None])[0] @ gradient_change)
+
+    def solve(self, rows: Array) -> Array:
+        shares = []
+        for step, change, inverse in reversed(self._pairs):
+            shares.append(inverse * (rows @ step))
+            rows = rows - shares[-1][:, None] * change
+        rows = self.base(rows) * self._factor
+        for (step, change, inverse), share in zip(self._pairs, reversed(shares), strict=True):
+            rows += (share - inverse * (rows @ change))[:, None] * step
+        return rows
+
+
+def _breakdown(cause: str) -> BackendError:
+    return BackendError(
+        f"The backend 'newton' broke down, as {cause}. Look for extreme values in the data, keep the "
+        "arguments of log, sqrt and / away from 0, or use backend='auto'."
+    )
+
+
+def _dense_sum(blocks: Iterable[Block], size: int) -> Array:
+    total = np.zeros((size, size))
+    for rows, columns, entries in blocks:
+        if not isinstance(entries, np.ndarray):
+            cells = sparse.coo_array(entries)
+            np.add.at(total, (rows[cells.row], columns[cells.col]), cells.data)
+        elif len(rows) > 50 and (np.diff(rows) == 1).all() and (np.diff(columns) == 1).all():
+            total[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] += entries
+        else:
+            total[rows[:, None], columns] += entries
+    return total
+
+
+def _sparse_sum(blocks: Iterable[Block], size: int) -> Matrix:
+    parts = [(np.zeros(0), np.zeros(0, np.intp), np.zeros(0, np.intp))]
+    for rows, columns, entries in blocks:
+        cells = sparse.coo_array(entries)
+        parts.append((cells.data, rows[cells.row], columns[cells.col]))
+    data, row, column = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return sparse.csr_array((data, (row, column)), shape=(size, size))
+
+
+def _dense_solver(matrix: Array, damping: Array, convex: bool) -> Solver:
+    diagonal = matrix.diagonal() + damping
+    for jitter in _JITTER * 10.0 ** np.arange(17 if convex else 1):
+        np.fill_diagonal(matrix, diagonal + jitter)
+        factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, clean=False)
+        if not failed:
+            return lambda rows: linalg.lapack.dpotrs(factor, rows.T, lower=True)[0].T
+    if convex or not np.isfinite(matrix).all():
+        raise _breakdown("rounding made the Hessian indefinite")
+    # Negative curvature still tells how far the quadratic model can be trusted, so keep its size.
+    np.fill_diagonal(matrix, diagonal - damping)
+    values, vectors = np.linalg.eigh(matrix)
+    return _dense_solver((vectors * np.abs(values)) @ vectors.T, damping, convex=True)
+
+
+def _sparse_solver(matrix: Matrix, damping: Array) -> Solver:
+    """Eliminate variables that do not meet, such as the levels of one column, and factorise the rest densely."""
+    matrix = sparse.csr_array(matrix + sparse.diags_array(damping + _JITTER))
+    apart = _independent(matrix)
+    first, rest = np.flatnonzero(apart), np.flatnonzero(~apart)
+    pivots = np.maximum(np.abs(matrix.diagonal()[first]), _JITTER)
+    coupling = matrix[first][:, rest]
+    if coupling.nnz > 0.05 * len(first) * len(rest):
+        coupling = coupling.toarray()
+    scaled = coupling.T / pivots
+    remainder = matrix[rest][:, rest] - scaled @ coupling
+    if not len(rest):
+        return lambda rows: rows / pivots
+    if sparse.issparse(remainder) and len(rest) > 1000 and remainder.nnz < 0.01 * len(rest) ** 2:
+        inner = _sparse_solver(remainder, np.zeros(len(rest)))
+    else:
+        inner = _dense_solver(np.array(dense(remainder)), np.zeros(len(rest)), convex=False)
+
+    def solve(rows: Array) -> Array:
+        solved = np.empty_like(rows)
+        solved[:, rest] = inner(rows[:, rest] - (scaled @ rows[:, first].T).T)
+        solved[:, first] = (rows[:, first] - (coupling @ solved[:, rest].T).T) / pivots
+        return solved
+
+    return solve
+
+
+def _independent(matrix: Matrix) -> np.ndarray:
+    """A large set of variables with no entry between any two, chosen greedily from the least connected."""
+    chosen, barred = np.zeros((2, matrix.shape[0]), dtype=bool)
+    starts = matrix.indptr
+    for variable in np.argsort(np.diff(starts), kind="stable").tolist():
+        if not barred[variable]:
+            chosen[variable] = True
+            barred[matrix.indices[starts[variable] : starts[variable + 1]]] = True
+    return chosen

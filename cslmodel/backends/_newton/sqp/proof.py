@@ -1,0 +1,115 @@
+"""The check behind "optimal": a bound on the duality gap, made apart from the steps that led to the point.
+
+For any multipliers of the right sign, the least value of the Lagrangian is at most the optimum. The
+objective here exceeds that least value by no more than the sum of
+
+- the multipliers times the constraints' values (complementary slackness);
+- what the kinks' stand-ins hide;
+- what the Lagrangian could still lose.
+
+The last is not read off a quadratic model, since curvature can vanish just past the point. A Newton step
+from a fresh Hessian says how each row's slope must change for the gradient to cancel. If every row's
+function really reaches that slope within `_STRIDES` steps, those slopes are a feasible point of the dual,
+and by convexity the loss is at most `_STRIDES` times the Newton decrement.
+
+Along a direction with no curvature nothing cancels the gradient, so there it must be mere rounding.
+None of this changes with the units of a feature.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array
+from ..derivatives.formulas import Application
+from ..derivatives.stages import Sampling
+from ..derivatives.system import Point
+from .hessian_policy import Costs
+from .metric import assemble, damping_of, factorise
+
+_STRIDES = 4.0
+_ROUNDING = 2e-14  # of the terms that a gradient adds up
+_FLAT_SHARE = 0.01  # of the allowance, which that much rounding may cost
+_REFINEMENTS = 6
+_LEAPS = 2
+_LEAP = 20.0  # steps; each shrinks an exponential tail by e
+
+
+def smoothing_errors(point: Point, multipliers: Array) -> dict[Application, float]:
+    """How much of the gap each kink's stand-in hides."""
+    return {
+        node: float(np.sum(weights * kink.error(point.arguments(node)[0], point.smoothing.widths[node])))
+        for node, kink, weights in point.weighted_kinks(multipliers)
+    }
+
+
+def slackness(point: Point, multipliers: Array) -> float:
+    return float(np.abs(multipliers[1:]) @ np.abs(point.values[1:]))
+
+
+def is_within(allowed: float, point: Point, multipliers: Array, costs: Costs, noise: float = 0.0) -> bool:
+    """Whether the objective at a feasible point is at most `allowed` above the optimum.
+
+    `noise` is the rounding that may be borne, if more than `allowed`.
+    """
+    if point.smoothing.duals:
+        point = point.with_smoothing(replace(point.smoothing, duals={}))
+    # Where large parts cancel, as in `1e12 * relu(u)`, their rounding would pass off any slope as 0.
+    if not _ROUNDING * point.gross_size(multipliers) <= max(allowed, noise):
+        return False
+    wanted = float(multipliers @ point.values) + slackness(point, multipliers) - allowed  # as a lower bound
+    for _ in range(1 + _LEAPS):
+        hidden = sum(smoothing_errors(point, multipliers).values())
+        budget = min(float(multipliers @ point.values) - wanted, allowed) - hidden
+        step = _cancelling_step(point, multipliers, costs, budget) if budget > 0 else None
+        if step is None:
+            return False
+        if _slopes_are_reached(point, multipliers, step, 1e-20 * allowed):
+            return True
+        # A tail never reaches the slope 0. The least value can be bounded from anywhere, so go past the tail.
+        point = Point(point.system, point.theta + _LEAP * step, point.smoothing)
+    return False
+
+
+def _cancelling_step(point: Point, multipliers: Array, costs: Costs, budget: float) -> Array | None:
+    """A Newton step that cancels the Lagrangian's gradient within the budget, if there is one."""
+    gradient = point.gradient(multipliers)
+    rounding = _ROUNDING * point.gradient_sizes(multipliers)
+    damping = np.maximum(rounding**2 / (_FLAT_SHARE * budget), 1e-200)
+    if not np.isfinite(gradient + damping).all():
+        return None
+    # Each row adds a semidefinite part, so leaving rows out only raises the bound.
+    cheap = min(costs.first_share, 2 * costs.one_pass / max(costs.grams, 1.0))
+    for share in (cheap, 1.0) if cheap < 0.5 and not point.system.kinks else (1.0,):
+        sampling = Sampling(share, below=True)
+        blocks = [
+            block
+            for stage, evaluation, weights in point.weighted_stages(multipliers)
+            for block in stage.hessian(evaluation, weights, sampling)
+        ]
+        hessian = assemble(point, blocks, as_sparse=costs.is_sparse)
+        solve = factorise(hessian, damping, convex=True)
+        step, left = np.zeros_like(gradient), gradient
+        # Damping, and rounding in the Hessian, may hold up part of the gradient. Only curvature counts.
+        for _ in range(_REFINEMENTS):
+            more = -solve(left[None])[0]
+            step = step + more
+            if not _STRIDES * abs(float(gradient @ step)) <= budget:
+                break
+            if np.all(damping_of(hessian, damping) * np.abs(more) <= 1e-3 * rounding):
+                return step
+            left = left + point.hessian_product(multipliers, sampling, more)
+            if np.all(np.abs(left) <= rounding):
+                return step
+    return None
+
+
+def _slopes_are_reached(point: Point, multipliers: Array, step: Array, trifle: float) -> bool:
+    moved = Point(point.system, point.theta + _STRIDES * step, point.smoothing)
+    further = dict(zip(point.evaluations, moved.evaluations, strict=True))
+    for stage, evaluation, weights in point.weighted_stages(multipliers):
+        for node, adjoint in evaluation.adjoints(stage.row_weights(weights)):
+            foreseen, found = evaluation.bending(node, further[evaluation])
+            if not np.all(np.abs(adjoint) * (foreseen / _STRIDES - found) <= trifle):
+                return False
+    return True

@@ -1,0 +1,45 @@
+"""Which programs the backend takes."""
+
+import math
+
+from cslmodel import _atoms as atoms
+from cslmodel._compiler.program import Program
+from cslmodel._language import ops
+from cslmodel._language.models import Linear
+from cslmodel._language.nodes import Node
+from cslmodel._language.printing.text import describe
+
+from .rules import has_rule
+from .translation import moving_nodes
+
+_MOST_SCORES = 200  # a Hessian has a block for each pair of them
+
+
+def refusal(program: Program) -> str | None:
+    """Why this backend cannot take the program; None if it can."""
+    if program.adversaries:
+        return "it has a sup, and so is a game"
+    if program.per_row and program.not_convex:
+        name = program.per_row[0].name
+        return f"the limit on each row in {name!r} needs a convex problem, but {program.not_convex}"
+    nodes = moving_nodes(program)
+    if not nodes:
+        return "it has nothing to train"
+    return next((reason for node in nodes if (reason := _fault(node, program))), None)
+
+
+def _fault(node: Node, program: Program) -> str | None:
+    op = node.op
+    if isinstance(op, ops.OfModel):
+        if not isinstance(op.model, Linear):
+            return f"the model {op.model.name!r} is not Linear"
+        if node.args and not node.args[0].static:
+            return f"the input of {describe(node)} is not decided by the data alone"
+    elif isinstance(op, atoms.Atom):
+        if not has_rule(op) or (isinstance(op, atoms.Top) and not node.args[1].static):
+            return f"it has no derivatives for {describe(node)}"
+    elif not isinstance(op, ops.Parameter | ops.Mean | ops.Spread | ops.Assigned):
+        return f"it has no derivatives for {describe(node)}"
+    if node.distribution is not None and math.prod(program.binding.shapes.get(node, ())) > _MOST_SCORES:
+        return f"{describe(node)} has more than {_MOST_SCORES} entries in each row"
+    return None

@@ -1,0 +1,54 @@
+"""Where each model and variable lies in the parameter vector."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cslmodel._language import ops
+from cslmodel._language.nodes import Node
+from cslmodel._models.parameters import Layers, Parameters
+
+from ..arrays import Array, Indices
+
+
+class Layout:
+    """The `places` of a model have a row for each output: its weights, and then its intercept."""
+
+    def __init__(self, nodes: Sequence[Node], parameters: Parameters) -> None:
+        self._parameters = parameters
+        self.places: dict[str, Indices] = {}
+        self.size = 0
+        for node in nodes:
+            if isinstance(node.op, ops.Parameter | ops.OfModel):
+                name = node.op.variable.name if isinstance(node.op, ops.Parameter) else node.op.model.name
+                if name not in self.places:
+                    values = _as_array(parameters[name])
+                    self.places[name] = self.size + np.arange(values.size).reshape(values.shape)
+                    self.size += values.size
+
+    def vector(self, parameters: Parameters, size: int) -> Array:
+        """The parameters in their places, padded with zeros."""
+        theta = np.zeros(size)
+        for name, places in self.places.items():
+            theta[places] = _as_array(parameters[name])
+        return theta
+
+    def parameters(self, theta: Array) -> Parameters:
+        found = dict(self._parameters)
+        for name, places in self.places.items():
+            values, old = np.array(theta[places]), found[name]
+            if isinstance(old, Layers):
+                biases = None if old.biases[0] is None else values[:, -1].copy()
+                found[name] = replace(old, weights=(values[:, : old.inputs].copy(),), biases=(biases,))
+            else:
+                found[name] = values
+        return found
+
+
+def _as_array(value: Any) -> Array:
+    if not isinstance(value, Layers):
+        return np.asarray(value, dtype=float)
+    (weights,), (biases,) = value.weights, value.biases
+    return weights if biases is None else np.column_stack([weights, biases])

@@ -1,0 +1,69 @@
+"""A model that is run on every value of a column has already been run on each row's own value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cslmodel._data import Encoder
+from cslmodel._data.features.kinds import OneHot
+from cslmodel._evaluation.torch_values import Interpreter, Setting
+from cslmodel._language import ops
+from cslmodel._language.models import Layered
+from cslmodel._language.nodes import Node, find, node, walk
+
+Values = dict[Node, Tensor]
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The calls with each level assigned, whose indicators lie among the encoded features from `start` on."""
+
+    variants: tuple[Node, ...]
+    start: int
+
+
+class SharingInterpreter:
+    """An `Interpreter` that picks a score from its counterfactuals where it can, which saves a pass."""
+
+    def __init__(self, roots: Sequence[Node], encoders: Mapping[ops.Encoding, Encoder]) -> None:
+        calls = [] if find(roots, ops.WorstCase) else find(roots, ops.Call)
+        self._choices = {each: found for each in calls if (found := _choice(each, walk(roots), encoders))}
+        variants = [each for choice in self._choices.values() for each in choice.variants]
+        self._first = Interpreter(variants, encoders)
+        self._rest = Interpreter(roots, encoders, [*variants, *self._choices])
+        actual = [each.args[0] for each in self._choices]
+        self.inputs = list(dict.fromkeys([*self._first.inputs, *actual, *self._rest.inputs]))
+
+    def __call__(self, values: Mapping[Node, Tensor], setting: Setting) -> tuple[Values, Values]:
+        if not self._choices:
+            return self._rest(values, setting)
+        known = self._first(values, setting)[0]
+        for call, choice in self._choices.items():
+            score, features = known[choice.variants[-1]], values[call.args[0]]
+            for column, variant in enumerate(choice.variants[:-1], choice.start):
+                own = features[:, column] if score.ndim == 1 else features[:, column, None]
+                score = torch.where(own > 0, known[variant], score)
+            known[call] = score
+        return self._rest(known, setting)
+
+
+def _choice(call: Node, reached: Sequence[Node], encoders: Mapping[ops.Encoding, Encoder]) -> _Choice | None:
+    assert isinstance(call.op, ops.Call)
+    read = call.args[0].op
+    # A user's module may mix its rows, as BatchNorm does, and another distribution may have other levels.
+    if not isinstance(call.op.model, Layered) or not isinstance(read, ops.Features):
+        return None
+    if read.assigned or read.distribution != read.encoding.source:
+        return None
+    start = 0
+    for feature in encoders[read.encoding].features:
+        if isinstance(feature, OneHot) and 1 < feature.width < len(reached):
+            assigned = ops.Features(read.distribution, read.encoding, (feature.column,))
+            texts = [node(ops.Text(level)) for level in feature.levels if isinstance(level, str)]
+            variants = tuple(node(call.op, node(assigned, text)) for text in texts)
+            if len(variants) == feature.width and set(reached).issuperset(variants):
+                return _Choice(variants, start)
+        start += feature.width
+    return None

@@ -1,0 +1,64 @@
+"""The batch for each step of `solve`. It depends on the step's number alone, so a run can resume anywhere."""
+
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cslmodel._atoms.arrays import Array
+
+from ..processes import Processes
+from ..state import State
+from .rows import Rows, Source
+from .sampling import Deck
+
+
+class Feed(State):
+    """One table's batches. Every process deals the same ones, and takes its own share of each."""
+
+    #: How often each row asked to be drawn in this epoch, if the table has an `always`.
+    emphasis: Tensor
+
+    def __init__(
+        self, source: Source, name: str, batch_size: int, seed: int, prices: Callable[[], Array] | None = None
+    ) -> None:
+        """`prices` gives each row's multiplier; the rows that have one are drawn more often."""
+        super().__init__()
+        self._source, self._batch_size, self._prices = source, batch_size, prices
+        self._key = (seed, zlib.crc32(name.encode()))
+        self._deck = Deck(source.length, batch_size, source.groupings)
+        self._dealt: tuple[int, Processes] | None = None
+        self._hands: list[tuple[Tensor, Tensor]] = []
+        self._zeros(source.length if prices else 0, "emphasis")
+
+    def rows(self, step: int, processes: Processes) -> Rows:
+        epoch, position = divmod(step, self._deck.batches)
+        epoch = epoch if self._deck.batches > 1 else 0
+        if (epoch, processes) != self._dealt:
+            self._deal(epoch, processes, afresh=position == 0)
+        return self._source.take(*self._hands[position], 1 / processes.size)
+
+    def _deal(self, epoch: int, processes: Processes, *, afresh: bool) -> None:
+        batches = self._deck.batches
+        if self._prices and afresh and batches > 1:
+            prices = self._prices()
+            shares = prices / max(prices.sum(), 1e-300)
+            self.emphasis.copy_(torch.from_numpy(batches * np.minimum(1, 4 * self._batch_size * shares)))
+        rng = np.random.default_rng([*self._key, epoch])
+        dealt = self._deck.deal(rng, self.emphasis.numpy() if self._prices else None)
+        device = self._source.index_device
+        rows = torch.from_numpy(dealt.rows).to(device, non_blocking=True).split(dealt.sizes)
+        weights = torch.from_numpy(dealt.weights).to(device, non_blocking=True).split(dealt.sizes)
+        self._dealt = epoch, processes
+        self._hands = [_share(*hand, processes) for hand in zip(rows, weights, strict=True)]
+
+
+def _share(rows: Tensor, weights: Tensor, processes: Processes) -> tuple[Tensor, Tensor]:
+    if processes.size == 1:
+        return rows, weights
+    mine = slice(processes.rank, None, processes.size)
+    if len(rows) > processes.rank:
+        return rows[mine], weights[mine]
+    return rows, torch.zeros_like(weights)  # more processes than rows: go through the motions

@@ -1,0 +1,174 @@
+"""The user's own batches, as `Rows`.
+
+Tensors that are on a GPU, or that carry a gradient, are read where they lie. That skips the checks for NaN and
+for wrong labels, which would wait for the device. Everything else is read and checked as any table is.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cslmodel._atoms.arrays import flat, squeezed
+from cslmodel._compiler.program import Average
+from cslmodel._data import Encoder, as_table
+from cslmodel._data.features.kinds import OneHot
+from cslmodel._errors import DataError, suggestion
+from cslmodel._evaluation.binding import Binding
+from cslmodel._evaluation.groups import partition
+from cslmodel._evaluation.numpy_values import dense
+from cslmodel._evaluation.torch_values import Interpreter, Setting, as_tensor
+from cslmodel._language import ops
+from cslmodel._language.conditions import split_condition
+from cslmodel._language.nodes import Node, mean_parts, walk
+from cslmodel._language.printing.text import describe
+
+from ..step.estimator import Modules
+from .plan import Plan
+from .rows import Rows, Source
+
+
+def read(plan: Plan, name: str, batch: Any, modules: Modules, device: torch.device) -> Rows:
+    """A batch of the distribution `name`, taken to be a uniform sample of its training table."""
+    binding = plan.program.binding
+    if isinstance(batch, Mapping) and any(map(_stays, batch.values())):
+        rows = _TensorBatch(plan, name, batch, modules, device).rows()
+    else:
+        rows = Source(plan, binding.on({name: as_table(batch)}), name, device, once=True).whole()
+    for node, values in rows.inputs.items():
+        if node in binding.shapes:
+            _require_shape(describe(node, 70), values, binding.shapes[node])
+    return replace(rows, mass=len(rows) / len(binding.tables[name]))
+
+
+def _require_shape(subject: str, values: Tensor, shape: tuple[int, ...]) -> None:
+    if squeezed(values).shape[1:] != (() if shape == (1,) else shape):
+        raise DataError(
+            f"In this batch {subject} has shape {tuple(values.shape[1:])} in each row, but in training it had "
+            f"{shape}. Give batches the columns of the training table."
+        )
+
+
+def _stays(column: object) -> bool:
+    return isinstance(column, Tensor) and (column.requires_grad or column.device.type != "cpu")
+
+
+class _TensorBatch:
+    def __init__(
+        self, plan: Plan, name: str, batch: Mapping[Any, Any], modules: Modules, device: torch.device
+    ):
+        self._plan, self._name, self._device, self._batch = plan, name, device, batch
+        self._tensors = {column: values for column, values in batch.items() if _stays(values)}
+        self._length = len(next(iter(self._tensors.values())))
+        others = {column: values for column, values in batch.items() if column not in self._tensors}
+        # A column of zeros stands in for each tensor, so that the table knows every name and the length.
+        blanks = {column: np.zeros(len(values)) for column, values in self._tensors.items()}
+        self._table = as_table(blanks | others)
+        self._host: Binding = plan.program.binding.on({name: self._table})
+        self._setting = Setting(modules, plan.dtype, device, {name: self._length})
+        self._values: dict[Node, Tensor] = {}
+
+    def rows(self) -> Rows:
+        plan = self._plan
+        slots = [plan.slot(each, self._groups(each)) for each in plan.averages[self._name]]
+        return Rows(
+            {each: self._value(each) for each in plan.inputs[self._name]},
+            torch.stack(slots, 1)
+            if slots
+            else torch.zeros(self._length, 0, dtype=torch.int64, device=self._device),
+            torch.ones(self._length, dtype=torch.float64, device=self._device),
+        )
+
+    def _reads_tensors(self, of: Node) -> bool:
+        encoders = self._host.memory.encoders
+        return any(
+            (isinstance(each.op, ops.Column) and each.op.name in self._tensors)
+            or (
+                isinstance(each.op, ops.Features)
+                and not self._tensors.keys().isdisjoint(encoders[each.op.encoding].columns)
+            )
+            for each in walk([of])
+        )
+
+    def _value(self, of: Node) -> Tensor:
+        if of not in self._values:
+            self._values[of] = self._compute(of)
+        return self._values[of]
+
+    def _compute(self, of: Node) -> Tensor:
+        op, encoders = of.op, self._host.memory.encoders
+        if not self._reads_tensors(of):
+            return self._send(self._host.static(of))
+        if isinstance(op, ops.Column):
+            values = squeezed(self._tensors[op.name].to(self._device))
+            _require_shape(f"the column {op.name!r}", values, self._host.shapes[of])
+            return (
+                values.to(self._plan.dtype)
+                if values.is_floating_point() or values.dtype == torch.bool
+                else values
+            )
+        if isinstance(op, ops.Features):
+            return self._features(of, op)
+        if isinstance(op, ops.Codes):
+            return self._hits(self._value(of.args[0]), op.levels).byte().argmax(1)
+        interpreter = Interpreter([of], encoders, computed=[of])
+        return interpreter({each: self._value(each) for each in interpreter.inputs}, self._setting)[0][of]
+
+    def _features(self, of: Node, op: ops.Features) -> Tensor:
+        assigned, parts = dict(zip(op.assigned, of.args, strict=True)), []
+        for feature in self._host.memory.encoders[op.encoding].features:
+            column, arg = feature.column, assigned.get(feature.column)
+            if arg is None and column not in self._batch:
+                raise DataError(f"The batch has no column {column!r}. {suggestion(column, self._batch)}")
+            if not (column in self._tensors if arg is None else self._reads_tensors(arg)):
+                given = {}
+                if arg is not None:
+                    value = dense(self._host.static(arg))
+                    given[column] = value if arg.distribution else value[0]
+                parts.append(flat(self._send(Encoder((feature,)).encode(self._table, given))))
+                continue
+            values = self._tensors[column].to(self._device) if arg is None else self._value(arg)
+            if arg is None:
+                _require_shape(f"the column {column!r}", values, getattr(feature, "shape", ()))
+            if isinstance(feature, OneHot):
+                parts.append(self._hits(values.reshape(-1), feature.levels).to(self._plan.dtype))
+            else:
+                mean, scale = (
+                    self._send(np.array(each), torch.float64) for each in (feature.mean, feature.scale)
+                )
+                parts.append(((flat(values) - mean) / scale).to(self._plan.dtype))
+        return squeezed(torch.cat(parts, 1))
+
+    def _groups(self, average: Average) -> Tensor:
+        """Each row's group number, or -1."""
+        _, condition, keys = mean_parts(average.node)
+        groups: Sequence[Any] = self._host.groups.get(average.node, [None])
+        inside = torch.ones(self._length, len(groups), dtype=torch.bool, device=self._device)
+        for position, key in enumerate(keys):
+            levels = [group[position] if len(keys) > 1 else group for group in groups]
+            if self._reads_tensors(key):
+                raw = self._tensors[key.op.name] if isinstance(key.op, ops.Column) else self._value(key)
+                inside &= self._hits(raw.to(self._device).reshape(-1), levels)
+            else:
+                codes, present = partition(self._host, (key,))
+                inside &= (
+                    self._send(np.array([[one == level for level in levels] for one in present])[codes]) > 0
+                )
+        if (fixed := split_condition(condition)[0]) is not None:
+            inside &= self._value(fixed)[:, None] > 0
+        return torch.where(inside.any(1), inside.byte().argmax(1), -1)
+
+    def _hits(self, values: Tensor, levels: Any) -> Tensor:
+        if any(isinstance(level, str) for level in levels):
+            raise DataError(
+                f"The batch has numbers where training had text such as {levels[0]!r}. "
+                "Give both the same kind of label."
+            )
+        dtype = values.dtype if values.is_floating_point() else torch.float64
+        return values[:, None] == self._send(np.array(levels, dtype=float), dtype)
+
+    def _send(self, value: Any, dtype: torch.dtype | None = None) -> Tensor:
+        return as_tensor(value, dtype or self._plan.dtype).to(self._device, non_blocking=True)

@@ -1,0 +1,107 @@
+"""Rows of a table as tensors, with each row's place among the quantities."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.program import PerRow
+from cslmodel._evaluation.binding import Binding
+from cslmodel._evaluation.groups import members
+from cslmodel._evaluation.torch_values import as_tensor
+from cslmodel._language.nodes import Node
+
+from .plan import Plan
+
+_RESIDENT_CELLS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of one distribution.
+
+    Attributes:
+        slots: For each row and each average, the first quantity that the row adds to, or `program.size` for none.
+        weights: `weights @ values / mass` is an unbiased estimate of the sum of `values` over the whole table.
+        index: The rows' numbers in the training table, where they are known.
+    """
+
+    inputs: Mapping[Node, Tensor]
+    slots: Tensor
+    weights: Tensor
+    mass: float = 1.0
+    index: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+
+#: By distribution.
+Batch = Mapping[str, Rows]
+
+
+class Source:
+    """One table. It stays on the device if it fits, and is otherwise read a batch at a time."""
+
+    def __init__(self, plan: Plan, binding: Binding, name: str, device: torch.device, *, once: bool = False):
+        """`once` says that it will be read too seldom to be worth keeping."""
+        self._plan, self._binding, self._name, self._device = plan, binding, name, device
+        self.length = len(binding.tables[name])
+        self._members = [members(binding, each.node) for each in plan.averages[name]]
+        cells = sum(math.prod(binding.shapes.get(each, ())) for each in plan.inputs[name]) + len(
+            self._members
+        )
+        keep = not once and not binding.tables[name].lazy and cells * self.length <= _RESIDENT_CELLS
+        self._resident = self.whole() if keep else None
+        #: Where `take` wants its row numbers, so that reading them does not wait for the device.
+        self.index_device = device if keep else torch.device("cpu")
+
+    @property
+    def groupings(self) -> list[Array]:
+        """The distinct ways in which the statistics divide the rows."""
+        masks = [each.mask for each in self._plan.per_row[self._name] if each.mask is not None]
+        distinct = {id(each): each for each in self._members if each is not None}
+        return [*(each.astype(np.int64) for each in distinct.values()), *(mask - 1 for mask in masks)]
+
+    def whole(self) -> Rows:
+        return self._read(None)
+
+    def take(self, index: Tensor, weights: Tensor, mass: float = 1.0) -> Rows:
+        if (resident := self._resident) is None:
+            rows = self._read(index.numpy())
+            return replace(rows, weights=self._send(weights), mass=mass, index=self._send(index))
+        inputs = {node: values.index_select(0, index) for node, values in resident.inputs.items()}
+        return Rows(inputs, resident.slots.index_select(0, index), weights, mass, index)
+
+    def _read(self, index: Array | None) -> Rows:
+        plan, nodes = self._plan, self._plan.inputs[self._name]
+        length = self.length if index is None else len(index)
+        slots = np.empty((length, len(self._members)), dtype=np.int64)
+        for column, (average, groups) in enumerate(
+            zip(plan.averages[self._name], self._members, strict=True)
+        ):
+            chosen = 0 if groups is None else (groups if index is None else groups[index]).astype(np.int64)
+            slots[:, column] = plan.slot(average, chosen)
+        values = self._binding.inputs(nodes, index) if nodes else []
+        return Rows(
+            {
+                node: self._send(as_tensor(value, plan.dtype))
+                for node, value in zip(nodes, values, strict=True)
+            },
+            self._send(torch.from_numpy(slots)),
+            torch.ones(length, dtype=torch.float64, device=self._device),
+        )
+
+    def _send(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._device, non_blocking=True)
+
+
+def covered(each: PerRow, rows: Rows, values: Tensor) -> Tensor:
+    """The values of an `always` in float64, and far inside the limit in rows that it does not cover."""
+    values = values.detach().double().nan_to_num(-1e100, 1e30, -1e100).expand(len(rows))
+    condition = each.comparison.condition
+    return values if condition is None else torch.where(rows.inputs[condition] > 0, values, -1e100)

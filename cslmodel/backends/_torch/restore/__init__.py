@@ -1,0 +1,1 @@
+"""After the last step: from nearly feasible to feasible on all training rows."""

@@ -1,0 +1,166 @@
+"""After the last step: meet the limits on all rows, and if that fails, say why."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.program import Program
+from cslmodel._models.torch_modules import evaluating
+from cslmodel.backends._interface import Run
+from cslmodel.backends._options import Torch
+
+from ..batches.plan import contested
+from ..processes import alone
+from ..randomness import private_randomness
+from ..step.estimator import Modules
+from ..step.primal import Adam, Pace, assign, flat, gradient_of
+from ..step.stepper import Stepper, tensors_of
+from ..training import Training
+from .linearisation import ProgramTerrain
+from .restoration import Reading, Restorer
+
+_STRAINED = 50
+_DEAR = 0.05  # of the objective
+_FAR = 0.5  # of a row's scale
+_ASCENT_STEPS = 200
+
+STOPPED_EARLY = "Training stopped early, and the limits may well be possible: train for longer."
+_IMPOSSIBLE = (
+    "The limits look impossible for this model: the multipliers grew until the objective no longer mattered, and "
+    "the miss did not shrink. Loosen one, or use a larger model."
+)
+_CLOSE = (
+    "Training ended close to the limits, but no step from there meets them all, as happens when a rate counts few "
+    "rows. Try more epochs or another seed, or loosen the limit a little."
+)
+
+
+def finish(training: Training) -> list[str]:
+    """Move the models to a feasible point if one is near. Returns the explanation if none is."""
+    reasons = _restore(training)
+    if training.program.adversaries and not contested(training.program).any():
+        _ascend(training, 0)  # so that the objective's value is against the best adversary that we can find
+    return reasons
+
+
+def _restore(training: Training) -> list[str]:
+    program, stepper = training.program, training.stepper
+    if not len(program.rows) and not program.per_row:
+        return []
+    if training.draws:
+        # Steps fitted to the rows that the status is judged on would flatter it.
+        return [_IMPOSSIBLE if _strained(stepper) else STOPPED_EARLY]
+    chunk = training.length.batch_size * (8 if training.plan.dtype == torch.float64 else 4)
+    terrain = ProgramTerrain(stepper, training.models, training.sources, seed=training.run.seed, chunk=chunk)
+    restorer, trained = Restorer(terrain, training.optimizer.metric()), terrain.point()
+    try:
+        start = terrain.read(trained)
+        if program.adversaries:
+            end = _against_adversaries(training, terrain, restorer, start)
+        else:
+            end = _search(training, restorer, start)
+        trained = end.point
+    finally:
+        assign(training.tensors, trained)
+    return [] if end.feasible else [_diagnosis(stepper, start, end)]
+
+
+def _search(training: Training, restorer: Restorer, start: Reading) -> Reading:
+    """Restore from the last weights, and where that goes badly, from the mean of the late ones too."""
+    stepper = training.stepper
+    end = _settled(restorer, start, stepper)
+    cheap = end.feasible and end.objective - start.objective <= _DEAR * abs(start.objective)
+    if not stepper.schedule.steps or (cheap and start.misses.max() <= _FAR):
+        return end
+    # Steps that circle the answer end far from it, but their mean lies near.
+    return min(end, _settled(restorer, restorer.terrain.read(training.centre), stepper), key=_shortfall)
+
+
+def _settled(restorer: Restorer, start: Reading, stepper: Stepper) -> Reading:
+    if not (end := restorer.repair(start)).feasible:
+        return end
+    prices = np.pad(multipliers(stepper), (0, len(end.excess) - len(stepper.program.rows)))
+    return restorer.polish(restorer.tighten(end, prices))
+
+
+def _shortfall(reading: Reading) -> tuple[float, float]:
+    return float(np.linalg.norm(reading.misses)), np.nan_to_num(reading.objective, nan=np.inf)
+
+
+def restored(program: Program, stepper: Stepper) -> tuple[Modules, list[str]]:
+    """For the user's own loop: copies of the program's models after `finish`, with its explanation."""
+    device = stepper.goal.device
+    with alone(), private_randomness(0, device), torch.inference_mode(False), torch.enable_grad():
+        training = Training(program, Torch(), Run(warm=True), device)
+        training.stepper.load_state_dict(stepper.state_dict())
+        training.stepper.schedule = stepper.schedule
+        # Steps of length 0 teach Adam the gradients' sizes, by which restoration measures distance.
+        with evaluating(training.models.values()):
+            for step in range(10):
+                loss = training.stepper.loss(training.batch(step), training.models, keep=False, draw=step)
+                training.optimizer.step(gradient_of(loss, training.tensors), step, 0)
+        return training.models, finish(training)
+
+
+def multipliers(stepper: Stepper) -> Array:
+    """The rows' multipliers, averaged over the end of the run."""
+    program = stepper.program
+    values = (stepper.multipliers.average if stepper.done else stepper.multipliers.value).cpu().numpy().copy()
+    # Of two opposite rows, as in `abs`, only one can bind: what they have in common pulls nowhere.
+    matrix = program.rows.matrix
+    for each in program.requirements:
+        seen: dict[tuple[bytes, bytes], int] = {}
+        for row in each.rows.start + np.flatnonzero(values[each.rows] > 0) if each.layout[0] > 1 else ():
+            cells = slice(*matrix.indptr[row : row + 2])
+            columns, weights = matrix.indices[cells].tobytes(), matrix.data[cells]
+            if (opposite := seen.get((columns, (-weights).tobytes()))) is not None:
+                values[[row, opposite]] -= values[[row, opposite]].min()
+            seen[columns, weights.tobytes()] = row
+    return values
+
+
+def _strained(stepper: Stepper) -> bool:
+    by_row = any(bool(each.boost > 2) for each in stepper.row_multipliers)
+    return by_row or bool((stepper.multipliers.strain > _STRAINED).any())
+
+
+def _diagnosis(stepper: Stepper, start: Reading, end: Reading) -> str:
+    stuck = np.linalg.norm(end.misses) > 0.5 * np.linalg.norm(start.misses)
+    if _strained(stepper) and stuck:
+        return _IMPOSSIBLE
+    return _CLOSE if stepper.done >= 1000 and end.misses.max() < 0.5 else STOPPED_EARLY
+
+
+def _against_adversaries(
+    training: Training, terrain: ProgramTerrain, restorer: Restorer, start: Reading
+) -> Reading:
+    """A step against a fixed adversary may only fool it, so the adversary always has the last word."""
+    program = training.program
+    names = [name for each in program.adversaries for name in each.names]
+    theirs = set(tensors_of({name: training.models[name] for name in names}))
+    movable = flat([torch.full_like(each, each in theirs) for each in training.tensors])
+    player = replace(restorer, metric=restorer.metric * (1 - movable))
+    rows = np.pad(contested(program), (0, len(terrain.counted) - len(program.rows)))
+    if not rows.any():
+        return player.repair(start)
+    for attempt in range(5):
+        _ascend(training, attempt)
+        reading = terrain.read(terrain.point())
+        if reading.feasible or attempt == 4:
+            break
+        assign(training.tensors, replace(player, caution=0.01 * 2**attempt * rows).repair(reading, 5).point)
+    return reading
+
+
+def _ascend(training: Training, attempt: int) -> None:
+    """Train the adversaries alone, against the models as they now are."""
+    stepper, names = training.stepper, [name for each in training.program.adversaries for name in each.names]
+    tensors = tensors_of({name: training.models[name] for name in names})
+    rates = training.optimizer.step_sizes()
+    optimizer = Adam([Pace(each, rates[each]) for each in tensors], momentum=0.5)
+    for step in range(_ASCENT_STEPS):
+        position = stepper.done + attempt * _ASCENT_STEPS + step
+        loss = stepper.loss(training.batch(position), training.models, keep=False, draw=position)
+        optimizer.step(training.processes.mean(gradient_of(loss, tensors)), step, 1 - step / _ASCENT_STEPS)

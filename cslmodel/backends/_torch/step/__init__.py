@@ -1,0 +1,1 @@
+"""One primal-dual step."""

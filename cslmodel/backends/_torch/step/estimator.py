@@ -1,0 +1,328 @@
+"""A program's quantities from batches: gradients from each batch, and values from running estimates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cslmodel._compiler.program import Program
+from cslmodel._evaluation.evaluator import Evaluator
+from cslmodel._evaluation.torch_values import Setting, as_tensor
+from cslmodel._language.nodes import Node
+
+from ..batches.plan import Plan
+from ..batches.rows import Batch
+from ..processes import Processes
+from ..state import State, compounded
+
+Modules = Mapping[str, nn.Module]
+
+_LEAST_SQUARE = 1e-24
+
+
+class Sample(NamedTuple):
+    """What a pass saw of one distribution: a line for each row, and a column for each averaged value."""
+
+    true: Tensor
+    soft: Tensor
+    slots: Tensor
+    weights: Tensor
+    mass: float
+
+
+@dataclass
+class Evidence:
+    """What the running estimates need of a pass. It holds no graph, so it can wait to be added up with others.
+
+    Attributes:
+        samples: By distribution.
+        margins: The mean square of each event's margin.
+        terms: The terms' true values.
+    """
+
+    samples: dict[str, Sample] = field(default_factory=dict)
+    margins: dict[Node, Tensor] = field(default_factory=dict)
+    terms: Tensor | None = None
+
+
+@dataclass
+class Pass:
+    """One forward pass over a batch.
+
+    Attributes:
+        columns: For each distribution, the averaged values with their surrogates.
+        per_row: For each `always`, its true and its surrogate value in each row.
+        terms: The terms' values, at the `point` that is the best present estimate of the averages.
+    """
+
+    batch: Batch
+    evidence: Evidence = field(default_factory=Evidence)
+    columns: dict[str, Tensor] = field(default_factory=dict)
+    per_row: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    terms: Tensor | None = None
+    point: Tensor | None = None
+
+
+class Estimator(State):
+    """Sums are divided by a group's count in the whole table, never in the batch, which would bias them."""
+
+    mean: Tensor
+    soft_mean: Tensor
+    #: What evaluation mode adds to each average, through dropout and BatchNorm.
+    offset: Tensor
+    margins: Tensor
+    #: For how many steps each quantity was finite. The least shows where a NaN began.
+    finite: Tensor
+    inverse_counts: Tensor
+    term_slots: Tensor
+    term_mass: Tensor
+
+    def __init__(self, plan: Plan, memory: float) -> None:
+        """`memory` is a new batch's weight in the running estimates."""
+        super().__init__()
+        self.plan, self._memory = plan, memory
+        program = plan.program
+        self._size = program.size
+        self._padding = max(map(plan.entries, program.averages), default=1)
+        self._zeros(program.size, "mean", "soft_mean", "offset", "finite")
+        self._zeros(len(plan.events), "margins")
+        self.margins.fill_(_LEAST_SQUARE)
+        self._event_numbers = {node: number for number, node in enumerate(plan.events)}
+        is_term = np.zeros(program.size, dtype=bool)
+        for term in program.terms:
+            is_term[term.span] = True
+        self._constants(
+            term_slots=torch.tensor(np.flatnonzero(is_term)), term_mass=torch.tensor(1.0 * is_term)
+        )
+        for number, averages in enumerate(plan.averages.values()):
+            owned = torch.zeros(program.size, dtype=torch.float64)
+            for each in averages:
+                owned[each.span] = 1
+            widths = [plan.entries(each) for each in averages]
+            self._constants(**{
+                f"owned_{number}": owned,
+                f"block_{number}": torch.tensor(np.repeat(np.arange(len(widths)), widths)),
+                f"entry_{number}": torch.tensor([entry for width in widths for entry in range(width)]),
+            })  # fmt: skip
+        #: Likelihood ratios, by the averaged node that each is a factor of.
+        self.ratios: dict[Node, Node] = {}
+        self.read_constants(program)
+        self.count([each.counts for each in program.averages])
+
+    def read_constants(self, program: Program) -> None:
+        values = Evaluator(program.binding).values(self.plan.constants)
+        for number, value in enumerate(values):
+            self._constants(**{f"constant_{number}": as_tensor(value, self.plan.dtype, self.mean.device)})
+
+    def count(self, counts: list[np.ndarray]) -> None:
+        """Set how many rows each group of each average has."""
+        inverse = np.ones(self._size)
+        for average, rows in zip(self.plan.program.averages, counts, strict=True):
+            inverse[average.span] = np.repeat(1 / np.maximum(rows, 1), self.plan.entries(average))
+        self._constants(inverse_counts=torch.tensor(inverse, device=self.mean.device))
+
+    def setting(
+        self, modules: Modules, rows: Mapping[str, int], width: float, seed: int, margins: dict[Node, Tensor]
+    ) -> Setting:
+        """For the interpreter. It records the events' mean square margins in `margins`."""
+
+        def temperature(event: Node, margin: Tensor) -> Tensor:
+            # A decision does not change when its margin is scaled, so neither may its surrogate: the width
+            # follows the margin, gradient and all. The running estimate steadies it on small batches.
+            entries, share = margin.reshape(-1), 8 / (8 + len(margin))
+            total = torch.dot(entries, entries)
+            margins[event] = total.detach() / len(entries)
+            usual = (share * width**2 * self.margins[self._event_numbers[event]]).to(total.dtype)
+            return usual.add(total, alpha=(1 - share) * width**2 / len(entries)).sqrt()
+
+        device = self.mean.device
+        noisy = self.plan.random and device.type != "meta"
+        generator = torch.Generator(device).manual_seed(seed) if noisy else None
+        return Setting(modules, self.plan.dtype, device, rows, generator, temperature)
+
+    def constants(self) -> dict[Node, Tensor]:
+        return {node: getattr(self, f"constant_{number}") for number, node in enumerate(self.plan.constants)}
+
+    def measure(self, batch: Batch, modules: Modules, *, done: int, width: float, seed: int) -> Pass:
+        plan, found = self.plan, Pass(batch)
+        lengths = {name: len(rows) for name, rows in batch.items()}
+        setting = self.setting(modules, lengths, width, seed, found.evidence.margins)
+        inputs = self.constants()
+        for rows in batch.values():
+            inputs.update(rows.inputs)
+        true, soft = plan.rows(inputs, setting)
+        if self.ratios:
+            self._subtract_baselines(soft)
+        for number, (name, averages) in enumerate(plan.averages.items()):
+            rows = batch[name]
+            found.per_row |= {each.name: (true[each.value], soft[each.value]) for each in plan.per_row[name]}
+            if averages:
+                self._add(found, number, name, [each.value for each in averages], true, soft)
+        if plan.program.terms:
+            self._add_terms(found, setting, done)
+        return found
+
+    def by_slot(self, coefficients: Tensor) -> Tensor:
+        """What one row weighs in `coefficients @ quantities`, for each slot."""
+        return functional.pad(coefficients * self.inverse_counts, (0, self._padding))
+
+    def weighted(self, found: Pass, coefficients: Tensor, by_slot: Tensor | None = None) -> Tensor:
+        """A number whose gradient estimates that of `coefficients @ quantities`. Pass `by_slot` if it is at hand."""
+        parts = []
+        if found.terms is not None:
+            parts.append((found.terms * coefficients[self.term_slots].to(found.terms.dtype)).sum())
+            if found.point is not None and found.point.requires_grad and parts[0].requires_grad:
+                (chain,) = torch.autograd.grad(
+                    parts[0], found.point, retain_graph=True, materialize_grads=True
+                )
+                by_slot = self.by_slot(coefficients + chain.nan_to_num(0, 0, 0))
+                parts[0] = (parts[0] - chain @ found.point.detach()).nan_to_num(0, 0, 0)
+        by_slot = self.by_slot(coefficients) if by_slot is None else by_slot
+        for name, values in found.columns.items():
+            _, _, slots, weights, mass = found.evidence.samples[name]
+            weights = weights if mass == 1 else weights / mass
+            parts.append((values * (by_slot.take(slots) * weights[:, None]).to(values.dtype)).sum())
+        return sum(parts[1:], parts[0]) if parts else self.mean.new_zeros((), dtype=self.plan.dtype)
+
+    def start(self, found: Pass) -> None:
+        """Take the events' margins from the first pass of a run."""
+        for number, event in enumerate(self.plan.events):
+            self.margins[number] = found.evidence.margins.get(event, 1.0)
+        self.margins.clamp_(min=_LEAST_SQUARE)
+
+    def estimate(
+        self, passes: Sequence[Evidence], modules: Modules, processes: Processes, done: int, span: int
+    ) -> Tensor:
+        """An estimate of the true quantities that does not lag, from `span` steps. It moves the running ones."""
+        sums, mass = self._totals(passes)
+        zero = self.margins.new_zeros(())
+        squares = [each.margins.get(event, zero) for each in passes for event in self.plan.events]
+        margins = torch.stack(squares).view(len(passes), -1).double().mean(0) if squares else self.margins
+        if processes.size > 1:
+            parts = [sums.view(-1), mass, margins / processes.size]
+            summed, mass, margins = processes.total(torch.cat(parts)).split([len(part) for part in parts])
+            sums = summed.view_as(sums)
+        memory = self._weight(done, span)
+        estimate = self._centred(sums[0], sums[1], mass, self.mean).add_(self.offset)
+        if squares:
+            self.margins.lerp_(margins.nan_to_num(0, 0, 0).clamp_(min=_LEAST_SQUARE), memory)
+        if self.plan.inner:
+            soft = self._centred(sums[2], sums[1], mass, self.soft_mean).nan_to_num(0, 0, 0)
+            setting = self.setting(modules, {}, 1.0, 0, {})
+            before = self._terms(_blend(self.mean, self.soft_mean), setting)[0]
+            after = self._terms(
+                _blend(self.mean.lerp(estimate, memory), self.soft_mean.lerp_(soft, memory)), setting
+            )[0]
+            # A term of the running estimates lags. Its change, scaled up, is its linear response to this batch.
+            estimate[self.term_slots] = (
+                after if memory == 1 else before + (after - before) / memory
+            ).double()
+        finite = estimate.isfinite()
+        self.finite.add_(finite, alpha=span)
+        estimate = torch.where(finite, estimate, self.mean)
+        self.mean.lerp_(estimate, memory)
+        return estimate
+
+    def compare(self, training: Pass, at_rest: Pass, processes: Processes) -> None:
+        """Learn the offset from two passes over one batch."""
+        (before, mass), (after, _) = self._totals([training.evidence]), self._totals([at_rest.evidence])
+        change = (after[0] - before[0])[: self._size] * self.inverse_counts / mass
+        self.offset.lerp_(processes.mean(change.nan_to_num(0, 0, 0) * (1 - self.term_mass)), 0.15)
+
+    def alone(self, found: Pass) -> Tensor:
+        """The quantities as this one pass has them."""
+        sums = self._totals([found.evidence])[0]
+        return (sums[0] / sums[1])[: self._size].nan_to_num(0, 0, 0)
+
+    def terms_at(self, point: Tensor, setting: Setting) -> Tensor:
+        """The terms, differentiable in the parameters and in the averages of `point`."""
+        return self._terms(point, setting)[1]
+
+    def _weight(self, done: int, span: int = 1) -> float:
+        return max(compounded(self._memory, span), span / (done + 1))
+
+    def _totals(self, passes: Sequence[Evidence]) -> tuple[Tensor, Tensor]:
+        """Weighted sums by quantity, and for each quantity the share of a whole table that they stand for.
+
+        The sums are of the true values, of 1, and if terms need them, of the surrogates.
+        """
+        sums = self.mean.new_zeros(2 + bool(self.plan.inner), self._size + self._padding)
+        mass = self.term_mass * len(passes)
+        for number, name in enumerate(self.plan.averages):
+            if samples := [each.samples[name] for each in passes if name in each.samples]:
+                trues, softs, slots, weights, masses = zip(*samples, strict=True)
+                true = _chained(trues)
+                kinds = [true, torch.ones_like(true), *([_chained(softs)] if self.plan.inner else [])]
+                weighted = torch.stack(kinds) * _chained(weights)[:, None]
+                sums.index_add_(1, _chained(slots).view(-1), weighted.flatten(1))
+                mass = mass.add(getattr(self, f"owned_{number}"), alpha=sum(masses))
+        if terms := [each.terms for each in passes if each.terms is not None]:
+            sums[0].index_copy_(0, self.term_slots, torch.stack(terms).sum(0, dtype=torch.float64))
+            sums[1].index_fill_(0, self.term_slots, len(terms))
+        return sums, mass
+
+    def _centred(self, total: Tensor, presence: Tensor, mass: Tensor, mean: Tensor) -> Tensor:
+        """Summing deviations from the running mean keeps chance in a group's count from looking like a change."""
+        deviation = torch.addcmul(total[: self._size], presence[: self._size], mean, value=-1)
+        return torch.addcdiv(mean, deviation.mul_(self.inverse_counts), mass)
+
+    def _add(
+        self, found: Pass, number: int, name: str, nodes: list[Node], true: Mapping[Node, Tensor],
+        soft: Mapping[Node, Tensor],
+    ) -> None:  # fmt: skip
+        rows = found.batch[name]
+        slots, join = rows.slots, _joiner(len(rows), [soft[each] for each in nodes])
+        values = join([soft[each] for each in nodes])
+        if values.shape != slots.shape:
+            slots = slots[:, getattr(self, f"block_{number}")] + getattr(self, f"entry_{number}")
+        plain = values.detach()
+        exact = join([true[each].detach() for each in nodes]) if self.plan.events or self.ratios else plain
+        found.columns[name] = values
+        found.evidence.samples[name] = Sample(exact, plain, slots, rows.weights, rows.mass)
+
+    def _add_terms(self, found: Pass, setting: Setting, done: int) -> None:
+        point = self.mean
+        if self.plan.inner:
+            (sums, mass), memory = self._totals([found.evidence]), self._weight(done)
+            true = point.lerp(self._centred(sums[0], sums[1], mass, point), memory)
+            soft = self.soft_mean.lerp(self._centred(sums[2], sums[1], mass, self.soft_mean), memory)
+            point = found.point = _blend(true, soft).requires_grad_(torch.is_grad_enabled())
+        exact, found.terms = self._terms(point, setting)
+        found.evidence.terms = exact.detach()
+
+    def _terms(self, point: Tensor, setting: Setting) -> tuple[Tensor, Tensor]:
+        program = self.plan.program
+        given = self.constants()
+        for each in self.plan.inner:
+            given[each.node] = point[each.span].view(len(each.counts), *program.binding.shapes[each.node])
+        true, soft = self.plan.terms(given, setting)
+        values = torch.cat([soft[each.node].reshape(-1) for each in program.terms])
+        if not any(each.node.stepped for each in program.terms):
+            return values, values
+        return torch.cat([true[each.node].reshape(-1) for each in program.terms]), values
+
+    def _subtract_baselines(self, soft: dict[Node, Tensor]) -> None:
+        """A likelihood ratio's gradient has mean 0, so taking off a multiple of it removes noise and nothing else."""
+        for value, ratio in self.ratios.items():
+            baseline = soft[value].detach().mean()
+            soft[value] = soft[value] - baseline * (soft[ratio] - soft[ratio].detach())
+
+
+def _blend(true: Tensor, soft: Tensor) -> Tensor:
+    """A trace of the surrogates keeps a ratio such as precision defined while nobody is flagged."""
+    return true.lerp(soft, 0.01)
+
+
+def _chained(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+
+
+def _joiner(rows: int, values: list[Tensor]) -> Callable[[list[Tensor]], Tensor]:
+    """How to lay values side by side, as a matrix with a line for each row."""
+    if all(each.shape == (rows,) for each in values):
+        return lambda parts: torch.stack(parts, 1)
+    return lambda parts: torch.cat([each.reshape(len(each), -1).expand(rows, -1) for each in parts], 1)

@@ -1,0 +1,200 @@
+"""The primal step: Adam, with step sizes that follow the scale of the problem."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..state import State
+
+_REVIEW = 8  # steps between looks at the step sizes
+USUAL_SIZE = 0.3
+# The ratio of Adam's first moment to the root of its second is 1 for a steady gradient and 0.2 for pure noise.
+_STEADY = 0.7
+_STALE = 0.03
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A tensor is `origin + size * t`, where the entries of t are of the usual size. An idle one changes nothing."""
+
+    size: Tensor | float = 1.0
+    origin: Tensor | float = 0.0
+    idle: bool = False
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A tensor and its step size.
+
+    Attributes:
+        lr: The step size, unless `shares` overrules it.
+        shares: The least and the greatest step, as shares of the size of the tensor's entries. That is what
+            lets an output layer reach targets of 1e5, or settle on targets of 1e-4, without being told.
+        growth: The factor by which that size runs ahead at each step while the gradient keeps its direction.
+        unit: The entries, their size and their steps are all measured in it.
+        guess: The least size to start from, for entries whose own says nothing yet.
+    """
+
+    tensor: Tensor
+    lr: float
+    shares: tuple[float, float] = (0.0, math.inf)
+    growth: float = 1.1
+    unit: Unit = Unit()
+    guess: float = 0.0
+
+
+def flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """In float32 at least."""
+    return tensor if tensor.element_size() >= 4 else tensor.float()
+
+
+def gradient_of(loss: Tensor, tensors: Sequence[Tensor], *, keep: bool = False) -> Tensor:
+    """As one flat vector, with zeros where the loss does not depend on a tensor."""
+    if not loss.requires_grad:
+        return torch.zeros_like(flat(tensors))
+    pieces = torch.autograd.grad(loss, tensors, retain_graph=keep, materialize_grads=True)
+    return flat([piece.to_dense() if piece.is_sparse else piece for piece in pieces])
+
+
+def assign(tensors: Sequence[Tensor], vector: Tensor) -> None:
+    for tensor, piece in zip(tensors, shaped(vector, tensors), strict=True):
+        tensor.detach().copy_(piece)
+
+
+def shaped(vector: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+    """Views of a flat vector with the shapes of these tensors."""
+    pieces = vector.split([tensor.numel() for tensor in like])
+    return [piece.view(tensor.shape) for piece, tensor in zip(pieces, like, strict=True)]
+
+
+class Adam(State):
+    """Adam on one flat vector, which costs a few operations a step however many tensors there are."""
+
+    first: Tensor
+    second: Tensor
+    sizes: Tensor
+    rates: Tensor
+    origins: Tensor
+    units: Tensor
+    lr: Tensor
+    least: Tensor
+    most: Tensor
+    growth: Tensor
+    lengths: Tensor
+
+    def __init__(self, paces: Sequence[Pace], momentum: float = 0.9) -> None:
+        super().__init__()
+        self._tensors = [pace.tensor.detach() for pace in paces]
+        self._paces, self._momentum = paces, momentum
+        self._move = torch.zeros_like(widened(flat(self._tensors)))
+        self._moves = shaped(self._move, self._tensors)
+        for name in ("first", "second", "rates"):
+            self.register_buffer(name, torch.zeros_like(self._move))
+        self._constants(
+            lr=self._move.new_tensor([pace.lr for pace in paces]),
+            least=self._move.new_tensor([pace.shares[0] for pace in paces]),
+            most=self._move.new_tensor([pace.shares[1] for pace in paces]),
+            growth=self._move.new_tensor([pace.growth**_REVIEW for pace in paces]),
+            lengths=torch.tensor([tensor.numel() for tensor in self._tensors], device=self._move.device),
+        )
+        blanks = [torch.zeros_like(each) for each in self._moves]
+        for name, part in (("origins", "origin"), ("units", "size")):
+            pieces = [blank + getattr(pace.unit, part) for blank, pace in zip(blanks, paces, strict=True)]
+            self.register_buffer(name, flat(pieces))
+        entries = self._entry_sizes().clamp(min=self._move.new_tensor([pace.guess for pace in paces]))
+        self.register_buffer("sizes", torch.where(entries > 0, entries, USUAL_SIZE))
+        self._set_rates()
+
+    def step(self, gradient: Tensor, done: int, factor: float) -> None:
+        first, second = self.first, self.second
+        gradient = widened(gradient).clamp(-1e18, 1e18)  # so that its square fits in float32
+        first.lerp_(gradient, (1 - self._momentum) / (1 - self._momentum ** (done + 1)))
+        second.lerp_(gradient * gradient, 0.01 / (1 - 0.99 ** (done + 1)))
+        root = second.sqrt().clamp_(min=1e-18)
+        if done > 10 and done % _REVIEW == 0:
+            self._review(root, may_grow=factor > 0.5)
+        torch.div(first, root, out=self._move).mul_(self.rates)
+        torch._foreach_add_(self._tensors, self._moves, alpha=-factor)
+
+    def metric(self) -> Tensor:
+        """How far each entry may move for a unit of gradient."""
+        rates = self.rates.clamp(min=self._repeat(0.01 * self.lr) * self.units)
+        return _inverse(self.second.sqrt() * rates) * rates * rates
+
+    def step_sizes(self) -> dict[Tensor, float]:
+        rates = shaped(self.rates, self._tensors)
+        return {pace.tensor: float(rate.mean()) for pace, rate in zip(self._paces, rates, strict=True)}
+
+    def _review(self, root: Tensor, *, may_grow: bool) -> None:
+        steadiness = self._norms(self.first * self.units, 1) / self._norms(root * self.units, 1)
+        entries = self._entry_sizes()
+        sizes = self.sizes * (entries / self.sizes).clamp(0.01, 100) ** 0.15
+        grown = torch.minimum(self.sizes * self.growth, torch.maximum(self.sizes, 5 * entries))
+        # Steps that shrank with an entry on its way through 0 would never get it across.
+        sizes = torch.where(
+            steadiness > _STEADY, grown if may_grow else torch.maximum(sizes, self.sizes), sizes
+        )
+        self.sizes.copy_(sizes.clamp_(min=1e-12))
+        self._set_rates()
+        # The moments of dead units fade into subnormal numbers, on which a processor is many times slower.
+        self.first.copy_(self.first.hardshrink(1e-30))
+        # Once the gradient has fallen by orders of magnitude, the memory of it would stall training.
+        self.second.mul_(self._repeat(torch.where(steadiness < _STALE, 0.25, 1.0)))
+
+    def _set_rates(self) -> None:
+        rates = self.lr.clamp(self.least * self.sizes, self.most * self.sizes)
+        torch.mul(self._repeat(rates), self.units, out=self.rates)
+
+    def _repeat(self, each: Tensor) -> Tensor:
+        return each.repeat_interleave(self.lengths, output_size=len(self._move))
+
+    def _norms(self, vector: Tensor, order: int) -> Tensor:
+        return torch.stack(torch._foreach_norm(vector.split([t.numel() for t in self._tensors]), order))
+
+    def _entry_sizes(self) -> Tensor:
+        return self._norms((flat(self._tensors) - self.origins) / self.units, 2) / self.lengths.sqrt()
+
+
+class Borrowed(State):
+    """The user's torch optimizer, behind the same interface."""
+
+    def __init__(
+        self, tensors: Sequence[Tensor], build: Callable[[list[Tensor]], torch.optim.Optimizer]
+    ) -> None:
+        super().__init__()
+        self._tensors = list(tensors)
+        self._optimizer = build(self._tensors)
+        self._lr = [group["lr"] for group in self._optimizer.param_groups]
+
+    def step(self, gradient: Tensor, done: int, factor: float) -> None:
+        for tensor, piece in zip(self._tensors, shaped(gradient, self._tensors), strict=True):
+            tensor.grad = piece.to(tensor.dtype)
+        for group, lr in zip(self._optimizer.param_groups, self._lr, strict=True):
+            group["lr"] = lr * factor
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+    def metric(self) -> Tensor:
+        state = self._optimizer.state
+        return _inverse(flat([state[t].get("exp_avg_sq", torch.ones_like(t)) for t in self._tensors]).sqrt())
+
+    def step_sizes(self) -> dict[Tensor, float]:
+        return dict.fromkeys(self._tensors, self._lr[0])
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self._optimizer.state_dict()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state)
+
+
+def _inverse(root: Tensor) -> Tensor:
+    return 1 / (root + 0.01 * root.mean()).clamp(min=1e-24)

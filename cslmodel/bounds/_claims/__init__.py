@@ -1,0 +1,1 @@
+"""A requirement as a formula in means, and the verdict that bounds on those means allow."""

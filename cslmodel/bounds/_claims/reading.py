@@ -1,0 +1,229 @@
+"""Reading a population expression, as written, as a formula in means."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from cslmodel import _atoms as atoms
+from cslmodel._atoms import ANYTHING, Interval
+from cslmodel._atoms.arrays import Array, flat
+from cslmodel._compiler.analysis import population_facts
+from cslmodel._compiler.forms import combination
+from cslmodel._evaluation.binding import Binding, Group
+from cslmodel._evaluation.evaluator import Evaluator, means_in
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison
+from cslmodel._language.nodes import Node, find, node, walk
+
+from .._report import Sense
+from .attacks import reachable_sides
+from .formulas import Applied, Combination, Formula, Largest, Spread, Within, edge
+from .ranges import Range
+
+
+@dataclass(frozen=True)
+class Place:
+    """One number of a node: that of one group, and of one entry if the node is an array."""
+
+    node: Node
+    group: int
+    entry: int
+
+
+Terms = list[tuple[float, Place]]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One row of a report, before it is bounded. The objective has no sense and no limit."""
+
+    reader: "Reader"
+    group: Group
+    formula: Formula
+    sense: Sense | None
+    limit: float | None
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """The bounds that must be within the limit."""
+        return {"<=": (1,), ">=": (-1,)}.get(self.sense or "==", (1, -1))
+
+    @property
+    def margin(self) -> float:
+        """How far the estimate is inside an inequality's limit."""
+        return self.sides[0] * ((self.limit or 0) - self.formula.estimate)
+
+    @property
+    def room(self) -> float:
+        """The most that the margin could be, for any model."""
+        return self.sides[0] * ((self.limit or 0) - edge(self.formula.enclosure({}), -self.sides[0]))
+
+
+class Reader:
+    """The formulas of one constraint, or of the objective. A subclass says what is known of each mean."""
+
+    #: Whether ranges need only hold at the trained parameters, and not for every model of the class.
+    is_fixed = True
+
+    def __init__(self, binding: Binding, name: str, subject: Comparison | Node, declared: Interval) -> None:
+        self.binding, self.name = binding, name
+        self.sense = cast(Sense, subject.sense) if isinstance(subject, Comparison) else None
+        self._limit = None
+        if isinstance(subject, Node):
+            self.root = subject
+        elif subject.right.statistical:
+            self.root = node(atoms.Subtract(), subject.left, subject.right)
+        else:
+            self.root, self._limit = subject.left, subject.right
+        self.means = means_in([self.root])
+        self.facts = facts = population_facts(
+            binding, [mean.args[0] for mean in self.means], fixed=self.is_fixed
+        )
+        self.ranges = {
+            mean: Range(name, mean.args[0], facts[mean.args[0]].range, declared) for mean in self.means
+        }
+        self.assumptions = tuple(
+            dict.fromkeys(filter(None, (each.assumption for each in self.ranges.values())))
+        )
+        self.is_game = bool(find([self.root], ops.Sup))
+        # Simplifying has replaced every worst case that is exact.
+        self.attack_sides = reachable_sides(binding, self.root)
+        self.is_attacked = bool(self.attack_sides)
+        self._formulas: dict[Place, Formula] = {}
+        self._weights: dict[Node, dict[Node, Array]] = {}
+
+    def groups(self, of: Node) -> Sequence[Group]:
+        """Those of a grouped node."""
+        raise NotImplementedError
+
+    def total(self, terms: Terms) -> list[tuple[float, Formula]]:
+        """A sum of multiples of means."""
+        raise NotImplementedError
+
+    def ratio(self, top: Terms, bottom: Terms) -> Formula | None:
+        """The ratio of two such sums, if there is a better way than to bound each."""
+        return None
+
+    def claims(self) -> list[Claim]:
+        """One for each group and each entry."""
+        limits = self._numbers[self._limit].ravel() if self._limit else np.zeros(1)
+        entries = max(self._size(self.root), len(limits))
+        claims = []
+        for index, group in enumerate(self.groups(self.root) if self.root.keys else [None]):
+            for entry in range(entries):
+                label = group if entries == 1 else entry if group is None else (*_parts(group), entry)
+                limit = _pick(limits, entry) if self.sense else None
+                claims.append(Claim(self, label, self._formula(self.root, index, entry), self.sense, limit))
+        return claims
+
+    @cached_property
+    def _numbers(self) -> dict[Node, Array]:
+        """The values of the parts that read no rows. Unlike in training, a mean of the data alone is not one."""
+        roots = [self.root, *([self._limit] if self._limit else [])]
+        reached = walk(roots, lambda each: each.args if each.statistical and each not in self.ranges else ())
+        fixed = [each for each in reached if not each.statistical]
+        return dict(zip(fixed, map(flat, Evaluator(self.binding).values(fixed)), strict=True))
+
+    def _size(self, of: Node) -> int:
+        return math.prod(self.binding.shapes[of])
+
+    def _place(self, of: Node, group: int, entry: int) -> Place:
+        return Place(of, group if of.keys else 0, entry if self._size(of) > 1 else 0)
+
+    def _summands(self, place: Place) -> tuple[float, Terms, Terms]:
+        """A constant, the multiples of means, and the multiples of everything else."""
+        if place.node not in self._weights:
+            self._weights[place.node] = combination(place.node, self._numbers)
+        constant, means, others = 0.0, Terms(), Terms()
+        for leaf, weights in self._weights[place.node].items():
+            weight = _pick(weights, place.entry)
+            if leaf in self._numbers:
+                constant += weight * _pick(self._numbers[leaf], place.entry)
+            elif weight:
+                (means if leaf in self.ranges else others).append(
+                    (weight, self._place(leaf, place.group, place.entry))
+                )
+        return constant, means, others
+
+    def _formula(self, of: Node, group: int, entry: int) -> Formula:
+        place = self._place(of, group, entry)
+        if place not in self._formulas:
+            constant, means, others = self._summands(place)
+            terms = self.total(means) + [(weight, self._nonlinear(leaf)) for weight, leaf in others]
+            if not all(map(math.isfinite, [constant, *(weight for weight, _ in terms)])):
+                constant, terms = 0, [(1, Within(ANYTHING))]
+            is_bare = constant == 0 and len(terms) == 1 and terms[0][0] == 1
+            self._formulas[place] = terms[0][1] if is_bare else Combination(constant, tuple(terms))
+        return self._formulas[place]
+
+    def _nonlinear(self, place: Place) -> Formula:
+        op, args = place.node.op, place.node.args
+        if isinstance(op, ops.Spread):
+            count = len(self.groups(args[0]))
+            groups = tuple(self._formula(args[0], group, place.entry) for group in range(count))
+            return Spread(groups) if count > 1 else Within(Interval(0, math.inf))
+        if isinstance(op, ops.Sup):
+            unfound = Within(Interval(0, math.inf), nominal=0)  # what a better adversary would add
+            return _sum([self._formula(args[0], place.group, place.entry), unfound])
+        if not isinstance(op, atoms.Atom):
+            return Within(ANYTHING)
+        if not op.elementwise:
+            return self._of_array(op, place)
+        if isinstance(op, atoms.Divide):
+            top, bottom = (self._summands(self._place(arg, place.group, place.entry)) for arg in args)
+            if not any(top[::2] + bottom[::2]) and (ratio := self.ratio(top[1], bottom[1])):
+                return ratio
+        parts = tuple(self._formula(arg, place.group, place.entry) for arg in args)
+        match op:
+            case atoms.Abs():
+                return _largest_size(parts)
+            case atoms.Maximum():
+                return Largest(parts)
+            case atoms.Relu():
+                return Largest((*parts, Combination(0)))
+            case atoms.Minimum():
+                return _negated(Largest(tuple(map(_negated, parts))))
+        return Applied(op, parts)
+
+    def _of_array(self, op: atoms.Atom, place: Place) -> Formula:
+        array = place.node.args[0]
+        entries = tuple(self._formula(array, place.group, entry) for entry in range(self._size(array)))
+        match op:
+            case atoms.Index():
+                return entries[op.positions(self.binding.shapes[array]).ravel()[place.entry]]
+            case atoms.Sum() | atoms.MeanOfEntries():
+                return _sum(entries, 1 if isinstance(op, atoms.Sum) else 1 / len(entries))
+            case atoms.Largest():
+                return Largest(entries)
+            case atoms.Norm(math.inf):
+                return _largest_size(entries)
+            case atoms.Norm(1):
+                return _sum([_largest_size([entry]) for entry in entries])
+            case atoms.Norm() | atoms.SumSquares():
+                squares = _sum([Applied(atoms.Power(2), (entry,)) for entry in entries])
+                return Applied(atoms.Power(0.5), (squares,)) if isinstance(op, atoms.Norm) else squares
+        return Within(ANYTHING)
+
+
+def _pick(values: Array, entry: int) -> float:
+    return float(np.ravel(values)[entry if np.size(values) > 1 else 0])
+
+
+def _parts(group: Group) -> tuple[Group, ...]:
+    return group if isinstance(group, tuple) else (group,)
+
+
+def _sum(terms: Sequence[Formula], factor: float = 1) -> Formula:
+    return Combination(0, tuple((factor, term) for term in terms))
+
+
+def _negated(formula: Formula) -> Formula:
+    return _sum([formula], -1)
+
+
+def _largest_size(entries: Sequence[Formula]) -> Formula:
+    return Largest((*entries, *map(_negated, entries), Combination(0)))

@@ -1,0 +1,1 @@
+"""Reports from held-out rows: `certify` and `optimality`."""

@@ -1,0 +1,180 @@
+"""Held-out certificates: `Solution.certify`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cslmodel._atoms import Compare, Interval
+from cslmodel._compiler.judging import TOLERANCE
+from cslmodel._compiler.simplify import simplified
+from cslmodel._compiler.trained import Trained
+from cslmodel._errors import DataError, ModelingError, suggestion
+from cslmodel._evaluation.binding import Binding, Memory
+from cslmodel._evaluation.groups import known_levels
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.models import by_name
+from cslmodel._language.nodes import Node, constant, find, mean, node
+from cslmodel._language.printing.text import describe
+
+from .._arguments import check_probability
+from .._claims.formulas import Rule
+from .._claims.ranges import LossBound, declared_ranges
+from .._claims.reading import Claim
+from .._claims.verdicts import ALWAYS, Levels, judged
+from .._report import Report, Row, gathered
+from .measuring import MeasuredReader, Measurement, fresh_tables
+
+TITLE = "Held-out certificate"
+METHODS = ("auto", "hoeffding")
+HELD_OUT = (
+    "declared: The held-out rows are independent draws from the population that the model will meet.",
+    "declared: The model, the limits and the method were fixed before those rows were seen.",
+)
+ATTACKED = (
+    "declared: The stated attack finds each row's worst case. It gives only a lower bound on that, "
+    "so a stronger attack may overturn a verdict."
+)
+GAFFKE = (
+    "Gaffke's bound is proved in a 2026 preprint by Vlassis and Thomas; certify has method='hoeffding' too."
+)
+_PROMISE = "'holds' and 'violated' are each wrong with probability at most delta. Bounds hold one at a time."
+
+
+def certify(
+    trained: Trained,
+    data: Any,
+    named: Mapping[str, Comparison] | None,
+    *,
+    delta: float,
+    loss_bound: LossBound,
+    method: str,
+) -> Report:
+    """Test the problem's own constraints, or those in `named`, on rows that did not shape the model."""
+    check_probability("delta", delta)
+    if not isinstance(method, str) or method not in METHODS:
+        raise ModelingError(f"There is no method {method!r}. {suggestion(method, METHODS)}")
+    by_name([root for each in (named or {}).values() for root in each.roots])
+    subjects = as_tested(trained, named)
+    # A dict that was written for the problem also serves when other constraints are tested.
+    declared = declared_ranges(loss_bound, [*trained.statement.constraints, *(named or ())])
+
+    def bound() -> Binding:
+        roots = roots_of(subjects)
+        return trained.bind(roots, fresh_tables(trained, data, roots))
+
+    unread = []
+    try:
+        binding = bound()
+    except (DataError, ModelingError) as error:
+        # The objective may read labels that other constraints' data lack, or code that a loaded solution lacks.
+        if len(subjects) == 1 or (named is None and isinstance(error, DataError)):
+            raise
+        unread.append(Row(name="objective", note=f"Not measured: {error}"))
+        del subjects["objective"]
+    if unread:
+        binding = bound()
+    report = certificate(trained, named, *measured(binding, subjects, declared, method), delta)
+    return replace(report, rows=(*unread, *report.rows))
+
+
+def as_tested(trained: Trained, named: Mapping[str, Comparison] | None) -> dict[str, Comparison | Node]:
+    """The objective and the constraints, simplified. An `always` becomes the probability that a row breaks it."""
+    written = trained.statement
+    statement = simplified(
+        Statement(written.objective, False, written.constraints if named is None else named)
+    )
+    subjects: dict[str, Comparison | Node] = {"objective": statement.objective}
+    for name, comparison in statement.constraints.items():
+        if comparison.per_row:
+            tolerance = trained.standings[name].tolerance if named is None else 0.0
+            breaks = node(Compare(">"), comparison.worst_entry, constant(tolerance))
+            comparison = Comparison(mean(breaks, comparison.condition), "<=", constant(0.0))
+        subjects[name] = comparison
+    return subjects
+
+
+def roots_of(subjects: Mapping[str, Comparison | Node]) -> list[Node]:
+    return [root for subject in subjects.values() for root in _roots(subject)]
+
+
+def _roots(subject: Comparison | Node) -> list[Node]:
+    if isinstance(subject, Node):
+        return [subject]
+    # A report reads left minus right, whatever the sense.
+    return [*subject.roots, replace(subject, sense="<=").excess]
+
+
+def measured(
+    binding: Binding,
+    subjects: Mapping[str, Comparison | Node],
+    declared: Mapping[str, Interval],
+    method: str = "auto",
+) -> tuple[list[Claim], Rule]:
+    """Every row of a report as a claim about the binding's tables."""
+    measurement = Measurement(binding, roots_of(subjects), use_hoeffding=method == "hoeffding")
+    readers = [MeasuredReader(measurement, name, each, declared[name]) for name, each in subjects.items()]
+    return [claim for reader in readers for claim in reader.claims()], Rule(measurement.are_independent)
+
+
+def certificate(
+    trained: Trained,
+    named: Mapping[str, Comparison] | None,
+    claims: Sequence[Claim],
+    rule: Rule,
+    delta: float,
+    candidates: int = 1,
+) -> Report:
+    """The report. For a model chosen among several on these rows, the bounds shown cover all the candidates.
+
+    "Holds" needs every row to pass, so if any is false, passing that one alone has probability at most delta.
+    """
+    signed_rows = sum(claim.formula.tests(-side) for claim in claims if claim.sense for side in claim.sides)
+    levels = Levels(delta, delta / max(signed_rows, 1) / candidates, delta / candidates)
+    written = trained.statement.constraints if named is None else named
+    rows = []
+    for claim in claims:
+        name = claim.reader.name
+        if named is None and name in written:
+            tolerance = trained.standings[name].tolerance
+        else:
+            tolerance = TOLERANCE * (abs(claim.limit or 0) or 1)
+        row = judged(claim, rule, levels, tolerance)
+        rows.append(_as_always(row) if name in written and written[name].per_row else row)
+    notes = [_PROMISE, *([GAFFKE] if any("Gaffke" in row.method for row in rows) else [])]
+    return gathered(TITLE, delta, rows, [*HELD_OUT, *_circumstances(trained, claims)], notes)
+
+
+def _as_always(row: Row) -> Row:
+    if row.verdict == "violated" or not row.count:
+        return replace(row, note=f"{ALWAYS} {row.note}".strip())
+    return replace(row, note=f"{ALWAYS} No number of rows proves 0: certify P[...] <= a small limit.")
+
+
+def _circumstances(trained: Trained, claims: Sequence[Claim]) -> list[str]:
+    readers = {claim.reader for claim in claims}
+    roots = [reader.root for reader in readers]
+    tables = {name for reader in readers for name in reader.binding.tables}
+    found = [
+        f"declared: The rows of {name!r} were drawn afresh, with the final model in its sampler."
+        for name in trained.sampled
+        if name in tables
+    ]
+    if len(tables) > 1:
+        found.append("declared: Tables of different lengths are independent of each other.")
+    keyings = dict.fromkeys(each.keys for each in find(roots, ops.Mean) if each.keys)
+    found += dict.fromkeys(_groups_covered(trained.memory, keys) for keys in keyings)
+    if any(reader.is_attacked for reader in readers):
+        found.append(ATTACKED)
+    if find(roots, ops.Noise):
+        found.append("derived: Each row has its own draw of the noise, so the means are over the noise too.")
+    return found
+
+
+def _groups_covered(memory: Memory, keys: tuple[Node, ...]) -> str:
+    if keys in memory.groups or (len(keys) == 1 and known_levels(memory, keys[0])):
+        return "derived: The groups are those of the training and the held-out rows; no other is covered."
+    return (
+        f"derived: Training did not group by {' and '.join(map(describe, keys))}, so a group that the held-out rows "
+        "lack is not covered."
+    )

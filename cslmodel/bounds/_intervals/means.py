@@ -1,0 +1,191 @@
+"""One-sided confidence bounds on a mean, and the disc on which two independent ones are combined."""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Protocol
+
+import numpy as np
+
+from cslmodel._atoms import Interval
+
+from .gaffke import SMALLEST_LEVEL, DirichletMean, Floats
+
+_DISC_STEPS = 128
+
+
+def clopper_pearson(events: int, count: int, levels: Floats) -> Floats:
+    """Upper bounds on a rate, each wrong with at most its level's probability."""
+    from scipy.special import betainccinv
+
+    return np.ones_like(levels) if events == count else betainccinv(events + 1, count - events, levels)
+
+
+class Evidence(Protocol):
+    """What is known of one quantity of the population, which lies in [low, high] whatever the rows say."""
+
+    @property
+    def count(self) -> int: ...
+    @property
+    def mean(self) -> float: ...
+    @property
+    def low(self) -> float: ...
+    @property
+    def high(self) -> float: ...
+    @property
+    def negated(self) -> "Evidence": ...
+
+    def upper(self, levels: Floats) -> Floats:
+        """Points that the quantity exceeds with at most these probabilities."""
+
+    def roughly(self, levels: Floats) -> Floats:
+        """The part of `upper` that shrinks as 1 / sqrt(n). It is not a valid bound."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Independent draws of a quantity that is known beforehand to lie in [low, high].
+
+    The values are kept sorted, so that nothing can depend on the order of the rows.
+    """
+
+    values: Floats
+    low: float
+    high: float
+    use_hoeffding: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", np.sort(self.values))
+
+    @property
+    def count(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self.values.mean()) if self.count else math.nan
+
+    @cached_property
+    def error(self) -> float:
+        """The mean's standard error: for planning, never for a verdict."""
+        return float(self.values.std()) / math.sqrt(self.count) if self.count else math.nan
+
+    @cached_property
+    def negated(self) -> "Sample":
+        return Sample(-self.values[::-1], -self.high, -self.low, self.use_hoeffding)
+
+    def lower(self, levels: Floats) -> Floats:
+        return -self.negated.upper(levels)
+
+    def upper(self, levels: Floats) -> Floats:
+        if self.count == 0 or self.high == math.inf or self.values[0] == self.high:
+            return np.full(len(levels), self.high)
+        least = self.values[0]
+        below = int(np.searchsorted(self.values, self.high))
+        if not self.use_hoeffding and self.values[below - 1] == least:
+            # On two values, the upper one the bound itself, Gaffke's bound is Clopper and Pearson's.
+            return least + (self.high - least) * clopper_pearson(self.count - below, self.count, levels)
+        if self.use_hoeffding or levels.min() < SMALLEST_LEVEL:
+            widths = (self.high - self.low) * np.sqrt(-np.log(levels) / (2 * self.count))
+            return np.where(np.isinf(widths), widths, np.minimum(self.mean + widths, self.high))
+        return np.minimum(self._dirichlet_mean.exceeded_with(levels), self.high)
+
+    def roughly(self, levels: Floats) -> Floats:
+        return self.upper(levels) if self.use_hoeffding else _normal(self.mean, self.error, levels)
+
+    @cached_property
+    def _dirichlet_mean(self) -> DirichletMean:
+        return DirichletMean(np.append(self.values, self.high))
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio:
+    """E[a] / E[b] on the same rows, with b never negative: a weighted mean.
+
+    It is below c just when E[a - c b] is below 0, and Gaffke's bound on that falls as c rises.
+    """
+
+    top: Floats
+    bottom: Floats
+    top_range: Interval
+    bottom_range: Interval
+
+    @property
+    def count(self) -> int:
+        return len(self.top)
+
+    @property
+    def low(self) -> float:
+        return (self.top_range * self.bottom_range.inverse()).low
+
+    @property
+    def high(self) -> float:
+        return -self.negated.low
+
+    @cached_property
+    def mean(self) -> float:
+        return math.fsum(self.top) / total if (total := math.fsum(self.bottom)) else math.nan
+
+    @cached_property
+    def error(self) -> float:
+        return self._excess(self.mean).error / self.bottom.mean() if math.isfinite(self.mean) else math.nan
+
+    @cached_property
+    def negated(self) -> "Ratio":
+        return Ratio(-self.top, self.bottom, -self.top_range, self.bottom_range)
+
+    def upper(self, levels: Floats) -> Floats:
+        return np.array([min(self._upper(level), self.high) for level in levels])
+
+    def roughly(self, levels: Floats) -> Floats:
+        return _normal(self.mean, self.error, levels)
+
+    def _excess(self, ratio: float) -> Sample:
+        span = self.top_range - self.bottom_range.scaled(ratio)
+        return Sample((self.top - ratio * self.bottom).clip(span.low, span.high), span.low, span.high)
+
+    def _upper(self, level: float) -> float:
+        from scipy.optimize import brentq
+
+        @cache
+        def excess(ratio: float) -> float:
+            return float(self._excess(ratio).upper(np.array([level]))[0])
+
+        if math.isnan(self.mean):
+            return math.inf
+        if excess(self.mean) <= 0:
+            return self.mean
+        step = 1.5 * excess(self.mean) / (math.fsum(self.bottom) / self.count)
+        for reach in step * 4.0 ** np.arange(8 if math.isfinite(step) else 0):
+            if excess(self.mean + reach) < 0:
+                return brentq(excess, self.mean, self.mean + reach, xtol=1e-6 * step) + 2e-6 * step
+        return math.inf
+
+
+def _normal(mean: float, error: float, levels: Floats) -> Floats:
+    from scipy.special import ndtri
+
+    return mean - error * ndtri(levels)
+
+
+@cache
+def disc_radius(level: float) -> float:
+    """The r with Pr[max(Z1, 0)^2 + max(Z2, 0)^2 > r^2] = level, for independent standard normals."""
+    from scipy.optimize import brentq
+
+    def excess(radius: float) -> float:
+        return math.erfc(radius / math.sqrt(2)) / 2 + math.exp(-(radius**2) / 2) / 4 - level
+
+    return brentq(excess, 0, 40) if excess(0) > 0 else 0.0
+
+
+def disc_levels(level: float) -> Floats:
+    """Levels for one of two independent bounds; the other takes them in reverse.
+
+    As z-scores, exact one-sided p-values are no larger than standard normals, so the pair lies in a quarter
+    disc but for a chance `level`. Pair j is the outer corner of a step of a staircase that covers the disc.
+    Hence a function that rises with both means is at most its largest value over the pairs of bounds.
+    """
+    from scipy.special import ndtr
+
+    return ndtr(-disc_radius(level) * np.cos(np.linspace(0, math.pi / 2, _DISC_STEPS + 1)[:-1]))

@@ -1,0 +1,1 @@
+"""Reports from the training rows: `Solution.bounds`."""

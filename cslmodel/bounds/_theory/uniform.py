@@ -1,0 +1,171 @@
+"""Formulas whose means are known from the training rows, within a bound that holds for the whole class."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cslmodel._atoms import Divide, Interval, Multiply
+from cslmodel._atoms.facts import times
+from cslmodel._compiler.trained import Trained
+from cslmodel._evaluation.binding import Binding, Group
+from cslmodel._evaluation.evaluator import Summary, means_in
+from cslmodel._language.constraints import Comparison
+from cslmodel._language.nodes import Node, find, mean_parts
+from cslmodel._language.printing.text import describe
+
+from .._claims.exclusion import Scope
+from .._claims.formulas import Combination, Formula, Largest, Mean, Spread
+from .._claims.reading import Place, Reader, Terms
+from .._intervals.gaffke import Floats
+from .capacity import Capacity, capacity
+from .theorem import feasibility
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the means of one report share."""
+
+    trained: Trained
+    statistics: Mapping[Node, Summary]
+    delta: float
+    #: Among how many means delta is shared.
+    shares: int
+    d_vc: float | None
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A training mean, and the theorem's epsilon in each form. The bound is shown even where it is vacuous."""
+
+    node: Node
+    count: int
+    mean: float
+    epsilon: Mapping[str, float]
+    low = -math.inf
+    high = math.inf
+
+    @property
+    def negated(self) -> "Uniform":
+        return replace(self, mean=-self.mean)
+
+    def upper(self, levels: Floats) -> Floats:
+        return np.full(len(levels), self.mean + self.epsilon["2023"] if self.count else math.inf)
+
+    roughly = upper
+
+
+class UniformReader(Reader):
+    is_fixed = False
+
+    def __init__(self, setting: Setting, name: str, subject: Comparison | Node, declared: Interval) -> None:
+        trained = setting.trained
+        binding = Binding({}, trained.memory, trained.parameters, defaultdict(tuple, trained.shapes))
+        super().__init__(binding, name, subject, declared)
+        self.setting = setting
+        self.uniforms: dict[Mean, Uniform] = {}
+        self._means: dict[Place, Mean] = {}
+        #: What stands between each mean and a bound.
+        self.lacks: list[str] = []
+        self._dimensions = {mean: self._dimension(mean) for mean in self.means}
+
+    @property
+    def has_trained_weights(self) -> bool:
+        """Whether a variable multiplies or divides a mean. The formulas take it for a number."""
+        products = find([self.root], Multiply | Divide)
+        return any(
+            each.statistical and any(arg.trainable and not arg.statistical for arg in each.args)
+            for each in products
+        )
+
+    def possible(self, formula: Formula) -> Interval:
+        """All that the formula could be, whatever the rows say."""
+        return formula.enclosure(
+            {mean: self.ranges[self.uniforms[mean].node].interval for mean in formula.directions}
+        )
+
+    def groups(self, of: Node) -> Sequence[Group]:
+        if of is self.root:
+            return list(self.setting.trained.standings[self.name].multiplier)
+        return range(len(self.setting.statistics[next(each for each in means_in([of]) if each.keys)].count))
+
+    def total(self, terms: Terms) -> list[tuple[float, Formula]]:
+        for _, place in terms:
+            if place not in self._means:
+                uniform, (value, condition, keys) = self._uniform(place), mean_parts(place.node)
+                scope = Scope(str(value.distribution), condition, keys, place.group)
+                self._means[place] = Mean(uniform, scope, "VC bound")
+                self.uniforms[self._means[place]] = uniform
+        return [(weight, self._means[place]) for weight, place in terms]
+
+    def _uniform(self, place: Place) -> Uniform:
+        summary, dimension = self.setting.statistics[place.node], self._dimensions[place.node]
+        count = int(summary.count[place.group])
+        epsilon = {"2020": math.inf, "2023": math.inf}
+        if dimension is not None:
+            width = self.ranges[place.node].interval.width
+            epsilon = {theorem: width * self._epsilon(count, dimension, theorem) for theorem in epsilon}
+        return Uniform(place.node, count, float(np.ravel(summary.mean[place.group])[place.entry]), epsilon)
+
+    def _epsilon(self, count: int, dimension: float, theorem: str) -> float:
+        setting = self.setting
+        return feasibility(
+            n=count,
+            d_vc=dimension,
+            loss_bound=1,
+            delta=setting.delta,
+            constraints=setting.shares,
+            theorem=theorem,
+        )
+
+    def _dimension(self, mean: Node) -> float | None:
+        """The d of a mean that the theorem covers. It records what it assumes, or what it lacks."""
+        value, condition, _ = mean_parts(mean)
+        known, summary, trained = self.ranges[mean], self.setting.statistics[mean], self.setting.trained
+        known.check(*summary.extremes)
+        if value.distribution in trained.sampled:
+            self.lacks.append(
+                "A sampler's rows can depend on the model, which voids the theorem. Use certify."
+            )
+            return None
+        if condition is not None and not condition.static:
+            self.lacks.append("The theorem does not cover a condition that the model decides. Use certify.")
+            return None
+        if not known.interval.bounded:
+            self.lacks.append(known.remedy)
+        if self.setting.d_vc is not None:
+            dimension, assumption = self.setting.d_vc, f"declared: d_vc = {self.setting.d_vc:,g}."
+        elif found := self._capacity(value, int(summary.count.max())):
+            dimension = found.dimension
+            subject = describe(value, 70) if found.covers_loss else "the scores alone, already vacuous"
+            assumption = f"derived: d_vc = {dimension:,} for {subject}."
+        else:
+            self.lacks.append(f"No bound is known on the VC dimension of {describe(value, 70)}. Pass d_vc.")
+            return None
+        self.assumptions = tuple(dict.fromkeys([*self.assumptions, assumption]))
+        return dimension if known.interval.bounded else None
+
+    def _capacity(self, value: Node, count: int) -> Capacity | None:
+        found = capacity(value, self.facts, self.binding.parameters)
+        # An epsilon past the loss's whole range is true whatever the dimension is.
+        return (
+            found
+            if found and (found.covers_loss or self._epsilon(count, found.dimension, "2023") >= 1)
+            else None
+        )
+
+
+def sensitivity(formula: Formula, moves: Callable[[Mean], float]) -> float:
+    """The most that any signed row moves when each mean moves so far; infinite if they are not affine."""
+    match formula:
+        case Mean():
+            return moves(formula)
+        case Combination(_, terms):
+            return sum(times(abs(factor), sensitivity(term, moves)) for factor, term in terms)
+        case Largest(options):
+            return max(sensitivity(option, moves) for option in options)
+        case Spread(groups):
+            return sum(sorted(sensitivity(group, moves) for group in groups)[-2:])
+    return math.inf
