@@ -53,6 +53,8 @@ class Trained:
     rows: Mapping[str, int]
     #: Of every table that shaped the model.
     fingerprints: tuple[Fingerprint, ...]
+    #: For each training table whose rows may not be independent draws, the reason.
+    dependence: Mapping[str, str]
     #: The distributions whose rows came from a sampler, and so depended on the model.
     sampled: tuple[str, ...]
     convex: bool

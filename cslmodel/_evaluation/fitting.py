@@ -11,7 +11,7 @@ from cslmodel._atoms import Shape
 from cslmodel._data import Encoder, Table, as_table, is_table
 from cslmodel._errors import DataError, ModelingError, listing, suggestion
 from cslmodel._language import ops
-from cslmodel._language.distributions import Distribution
+from cslmodel._language.distributions import Distribution, declarations
 from cslmodel._language.models import Layered, Model, owners
 from cslmodel._language.nodes import Node, distributions, find, mean_parts, walk
 from cslmodel._language.printing.text import describe, encoding_text
@@ -36,6 +36,7 @@ def sources(data: Any, roots: Sequence[Node], *, fitting: bool = False) -> dict[
     if isinstance(data, Mapping) and any(isinstance(key, Distribution) for key in data):
         if not all(isinstance(key, Distribution) for key in data):
             raise DataError("The data mix distributions and columns as keys. Write {D: table, T: table}.")
+        declarations(roots, data)  # raises for a key that declares another unit
         given = {key.name: value for key, value in data.items()}
         if missing := [name for name in needed if name not in given]:
             raise DataError(

@@ -203,7 +203,7 @@ class Expr:
                 f"{self} is on the distribution {distribution.name!r} already, so .on would change nothing. "
                 "Distributions without names are all one: write Distribution('source') and Distribution('target')."
             )
-        return Expr(moved(self._node, distribution.name))
+        return Expr(moved(self._node, distribution.name, distribution._draws))
 
     def assign(self, values: Mapping[Any, Expr | float | str]) -> Expr:
         """The expression as it would be if these columns held these values. It acts before encoding."""
@@ -294,20 +294,19 @@ def _assigned(root: Node, changes: Mapping[ops.Name, Node]) -> Node:
     used: set[ops.Name] = set()
     read = distributions([root])
 
-    def value(name: ops.Name, distribution: str) -> Node:
+    def value(name: ops.Name, op: ops.Reads) -> Node:
         used.add(name)
         # A statistic of several distributions takes the value from each one's own rows.
-        return moved(changes[name], distribution) if changes[name].distribution in read else changes[name]
+        new = changes[name]
+        return moved(new, op.distribution, op.draws) if new.distribution in read else new
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node | None:
         op = old.op
         if isinstance(op, ops.Column) and op.name in changes:
-            return node(ops.Assigned(op.distribution, op.name), value(op.name, op.distribution))
+            return node(ops.Assigned(op.distribution, op.name, draws=op.draws), value(op.name, op))
         if isinstance(op, ops.Features):
             fresh = [name for name in changes if op.encoding.may_read(name) and name not in op.assigned]
-            values = dict(zip(op.assigned, args, strict=True)) | {
-                name: value(name, op.distribution) for name in fresh
-            }
+            values = dict(zip(op.assigned, args, strict=True)) | {name: value(name, op) for name in fresh}
             names = tuple(sorted(values, key=repr))
             return node(replace(op, assigned=names), *(values[name] for name in names))
         return None

@@ -132,7 +132,7 @@ def _distribution(op: Op, args: tuple[Node, ...]) -> str | None:
 
 def _keys(op: Op, args: tuple[Node, ...]) -> tuple[Node, ...]:
     if isinstance(op, ops.Mean):
-        return tuple(moved(key, "") for key in args[1 + op.conditional :])
+        return tuple(moved(key, "", ops.Draws()) for key in args[1 + op.conditional :])
     found = {arg.keys for arg in args if arg.keys}
     if len(found) > 1:
         raise ModelingError(
@@ -180,13 +180,13 @@ def substitute(root: Node, old: Node, new: Node) -> Node:
     return rewrite([root], lambda each, _: new if each is old else None)[0]
 
 
-def moved(root: Node, distribution: str) -> Node:
+def moved(root: Node, distribution: str, draws: ops.Draws) -> Node:
     """The same expression on another distribution's rows."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node | None:
-        return (
-            node(replace(old.op, distribution=distribution), *args) if isinstance(old.op, ops.Reads) else None
-        )
+        if isinstance(old.op, ops.Reads):
+            return node(replace(old.op, distribution=distribution, draws=draws), *args)
+        return None
 
     return rewrite([root], rule)[0]
 

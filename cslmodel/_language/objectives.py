@@ -7,6 +7,7 @@ from cslmodel._errors import ModelingError
 
 from . import ops
 from .constraints import Comparison, Constraint, Statement
+from .distributions import declarations
 from .expressions import Expr
 from .models import by_name, owners
 from .nodes import find, walk
@@ -101,6 +102,7 @@ def statement(objective: Any, constraints: Any, predict: Any) -> Statement:
                 f"predict reads {name!r}, which nothing trains. Use it in the objective or a constraint."
             )
     _check_adversaries(result)
+    declarations(result.all_roots)
     return result
 
 

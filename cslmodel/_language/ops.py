@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,10 +41,20 @@ class Text(Op):
 
 
 @dataclass(frozen=True)
+class Draws:
+    """What a `Distribution` declares about how its rows are drawn."""
+
+    unit: Name | None = None
+    unit_rows: int | None = None
+    independent: bool = False
+
+
+@dataclass(frozen=True)
 class Reads(Op):
     """Anything that takes its rows from a distribution."""
 
     distribution: str
+    draws: Draws = field(default=Draws(), kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ def conclude(
         shapes={each: shape for each in walk(written.roots) if (shape := program.binding.shapes[each])},
         rows={name: len(table) for name, table in program.binding.tables.items()},
         fingerprints=tuple(dict.fromkeys([*outcome.fingerprints, *fingerprints(program)])),
+        dependence={},
         sampled=tuple(run.samplers),
         convex=convex,
         backend=backend,

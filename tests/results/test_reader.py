@@ -78,7 +78,7 @@ def test_a_file_cut_anywhere(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(format=2, nodes=None), "in format 2.*Upgrade cslmodel"),
+        (lambda d: d.update(format=3, nodes=None), "in format 3.*Upgrade cslmodel"),
         (lambda d: d["nodes"][0].update(op="tanh"), "op 'tanh'.*upgrade cslmodel"),
         (lambda d: d["nodes"][0].update(scale=2), "field 'scale'.*upgrade cslmodel"),
         (lambda d: d["nodes"][1].update(args=[1]), "damaged at nodes/1"),

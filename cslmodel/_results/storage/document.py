@@ -18,6 +18,7 @@ from . import archive
 from .archive import Damage, Refusal
 from .codecs import TEXT, Codec, Context, delegated, expect, fields, listed, mapping, optional, record, within
 from .graph import read_nodes, write_nodes
+from .migrations import migrated
 from .parameters import OWNER, PARAMETERS, with_code
 from .report import report_from_json, report_to_json
 from .training import STATEMENT, TRAINING, as_trained, training_fields
@@ -30,7 +31,7 @@ from .user_code import (
     saved_module,
 )
 
-KIND, FORMAT = "cslmodel solution", 1
+KIND, FORMAT = "cslmodel solution", 2
 
 #: For the parts that are read later, once those that they refer to are.
 _AS_IT_IS = Codec(lambda value, _: value, lambda saved, _: saved)
@@ -119,11 +120,11 @@ def _read(document: Any, context: Context, given: Mapping[str, Any]) -> Contents
     if not isinstance(document, dict) or document.get("kind") != KIND:
         raise Refusal(f"is not a saved solution: another program wrote its {archive.DOCUMENT}.")
     expect(type(number := document.get("format")) is int and number >= 1, "it has no format number")
-    if number != FORMAT:
+    if document["format"] > FORMAT:
         raise Refusal(
             f"is in format {number!s:.20}, and this release reads up to format {FORMAT}. Upgrade cslmodel."
         )
-    parts = _DOCUMENT.read(document, context)
+    parts = _DOCUMENT.read(migrated(document), context)
     _check_keys(given, parts["parameters"], parts["functions"])
     parameters = {
         name: restored_module(value, given[name])

@@ -59,6 +59,10 @@ ENCODING = record(
     ops.Encoding, source=TEXT, columns=optional(listed(NAME)), exclude=listed(NAME), standardize=FLAG
 )
 
+_READS = {
+    "distribution": TEXT,
+    "draws": record(ops.Draws, unit=optional(NAME), unit_rows=optional(SIZE), independent=FLAG),
+}
 _POSITION = INTEGER.where(lambda n: abs(n) < 2**63, "an index is out of range")
 _SLICE = row(*[optional(_POSITION)] * 3).where(lambda ends: ends[2] != 0, "a slice has a step of 0")
 _KEY = Codec(
@@ -85,12 +89,10 @@ OPERATIONS: dict[str, Operation] = {
     # Data
     "constant": Operation(ops.Constant, (0, 0), _CONSTANT),
     "text": _operation(ops.Text, 0, text=TEXT),
-    "column": _operation(ops.Column, 0, distribution=TEXT, name=NAME),
-    "assigned": _operation(ops.Assigned, 1, distribution=TEXT, name=NAME),
-    "features": _operation(
-        ops.Features, 0, _ANY, distribution=TEXT, encoding=ENCODING, assigned=listed(NAME)
-    ),
-    "noise": _operation(ops.Noise, 0, distribution=TEXT, shape=SHAPE, identity=TEXT),
+    "column": _operation(ops.Column, 0, **_READS, name=NAME),
+    "assigned": _operation(ops.Assigned, 1, **_READS, name=NAME),
+    "features": _operation(ops.Features, 0, _ANY, **_READS, encoding=ENCODING, assigned=listed(NAME)),
+    "noise": _operation(ops.Noise, 0, **_READS, shape=SHAPE, identity=TEXT),
     "is_in": _operation(ops.IsIn, 1, values=_SOME_LEVELS),
     "codes": _operation(ops.Codes, 1, levels=_SOME_LEVELS),
     # Parameters and the user's code

@@ -100,6 +100,7 @@ _FINDINGS = {
     "standings": mapping(TEXT, _STANDING),
     "rows": mapping(TEXT, COUNT),
     "fingerprints": listed(delegated(Fingerprint.to_json, Fingerprint.from_json)),
+    "dependence": mapping(TEXT, TEXT),
     "sampled": listed(TEXT),
     "convex": FLAG,
     "backend": TEXT,

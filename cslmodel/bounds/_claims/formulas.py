@@ -15,7 +15,7 @@ import numpy as np
 from cslmodel._atoms import Atom, Curvature, Facts, Interval
 
 from .._intervals.gaffke import Floats
-from .._intervals.means import Evidence, Sample, disc_levels
+from .._intervals.means import Evidence, disc_levels
 from .exclusion import Scope
 
 _CANDIDATES = 8
@@ -117,8 +117,7 @@ class Mean(Formula):
 
     @property
     def suits_disc(self) -> bool:
-        # Whoever asks for Hoeffding's bound wants the textbook throughout.
-        return isinstance(self.evidence, Sample) and not self.evidence.use_hoeffding
+        return self.evidence.suits_disc
 
     def ends(self, side: int, levels: Floats, rule: Rule) -> Floats:
         key = (side, rule.approximate, levels.tobytes())

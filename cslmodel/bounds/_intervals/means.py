@@ -34,6 +34,9 @@ class Evidence(Protocol):
     def high(self) -> float: ...
     @property
     def negated(self) -> "Evidence": ...
+    @property
+    def suits_disc(self) -> bool:
+        """Whether its bounds are independent of those on other rows, and quick to find at many levels."""
 
     def upper(self, levels: Floats) -> Floats:
         """Points that the quantity exceeds with at most these probabilities."""
@@ -74,6 +77,10 @@ class Sample:
     def negated(self) -> "Sample":
         return Sample(-self.values[::-1], -self.high, -self.low, self.use_hoeffding)
 
+    @property
+    def suits_disc(self) -> bool:
+        return not self.use_hoeffding  # whoever asks for that wants the textbook throughout
+
     def lower(self, levels: Floats) -> Floats:
         return -self.negated.upper(levels)
 
@@ -109,6 +116,7 @@ class Ratio:
     bottom: Floats
     top_range: Interval
     bottom_range: Interval
+    suits_disc = False
 
     @property
     def count(self) -> int:

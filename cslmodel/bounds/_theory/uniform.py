@@ -13,6 +13,7 @@ from cslmodel._compiler.trained import Trained
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Summary, means_in
 from cslmodel._language.constraints import Comparison
+from cslmodel._language.distributions import declarations
 from cslmodel._language.nodes import Node, find, mean_parts
 from cslmodel._language.printing.text import describe
 
@@ -46,6 +47,7 @@ class Uniform:
     epsilon: Mapping[str, float]
     low = -math.inf
     high = math.inf
+    suits_disc = False
 
     @property
     def negated(self) -> "Uniform":
@@ -130,6 +132,9 @@ class UniformReader(Reader):
                 "A sampler's rows can depend on the model, which voids the theorem. Use certify."
             )
             return None
+        if reason := self._dependence(str(value.distribution)):
+            self.lacks.append(f"The theorem needs independent rows. {reason} Use certify.")
+            return None
         if condition is not None and not condition.static:
             self.lacks.append("The theorem does not cover a condition that the model decides. Use certify.")
             return None
@@ -146,6 +151,12 @@ class UniformReader(Reader):
             return None
         self.assumptions = tuple(dict.fromkeys([*self.assumptions, assumption]))
         return dimension if known.interval.bounded else None
+
+    def _dependence(self, distribution: str) -> str | None:
+        trained = self.setting.trained
+        if (unit := declarations(trained.statement.roots)[distribution].unit) is not None:
+            return f"These come in units, by {unit!r}."
+        return trained.dependence.get(distribution)
 
     def _capacity(self, value: Node, count: int) -> Capacity | None:
         found = capacity(value, self.facts, self.binding.parameters)

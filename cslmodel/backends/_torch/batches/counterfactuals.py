@@ -60,7 +60,7 @@ def _choice(call: Node, reached: Sequence[Node], encoders: Mapping[ops.Encoding,
     start = 0
     for feature in encoders[read.encoding].features:
         if isinstance(feature, OneHot) and 1 < feature.width < len(reached):
-            assigned = ops.Features(read.distribution, read.encoding, (feature.column,))
+            assigned = ops.Features(read.distribution, read.encoding, (feature.column,), draws=read.draws)
             texts = [node(ops.Text(level)) for level in feature.levels if isinstance(level, str)]
             variants = tuple(node(call.op, node(assigned, text)) for text in texts)
             if len(variants) == feature.width and set(reached).issuperset(variants):
