@@ -1,12 +1,15 @@
 """The one judge of every backend's answer: the constraints as written, on all rows, in float64."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from cslmodel._atoms import Divide, Log, Logit, Power
 from cslmodel._atoms.arrays import Array
 from cslmodel._evaluation.evaluator import Evaluator, means_in
+from cslmodel._language.models import owners
+from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters
 
 from .program import PerRow, Program
@@ -15,6 +18,8 @@ from .program import PerRow, Program
 TOLERANCE = 1e-8
 #: For rounding alone, so that 0.26 - 0.20 <= 0.06 is met. One row in a billion weighs far more.
 _ROUNDING = 4 * np.finfo(float).eps
+#: A miss of this share of the distance to a pole may be what decides the side, as the two differ by a coefficient.
+_POLE_REACH = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +45,14 @@ class Judgement:
         return not self.missed
 
 
-def judge(program: Program, parameters: Parameters, *, tol: float | None = None, seed: int = 0) -> Judgement:
-    """Evaluate a program exactly. `tol` applies to equalities and to limits of 0; `seed` fixes any noise."""
+def judge(
+    program: Program, parameters: Parameters, *, tol: float | None = None, seed: int = 0, final: bool = False
+) -> Judgement:
+    """Evaluate a program exactly. `tol` applies to equalities and to limits of 0; `seed` fixes any noise.
+
+    A status rests on a `final` judgement. It drops the tolerances that a solver needs but that could hide a wrong
+    answer: those of an `always`, of a parameter's sign, and beside a pole.
+    """
     evaluator = Evaluator(program.binding, parameters, seed)
     quantities, sizes = np.zeros(program.size), np.zeros(program.size)
     for block, value in zip(
@@ -54,9 +65,11 @@ def judge(program: Program, parameters: Parameters, *, tol: float | None = None,
     with np.errstate(all="ignore"):
         rows, objective = program.rows(quantities), float(program.objective(quantities)[0])
         magnitudes = abs(program.rows.matrix) @ np.nan_to_num(sizes, nan=0, posinf=0)
-        tolerances = _tolerances(program, magnitudes, stated)
+        tolerances = _tolerances(program, magnitudes, stated, final)
+        if final and len(rows):
+            tolerances[_crosses_pole(program, evaluator, rows)] = 0
     met = np.where(program.equality, np.abs(rows), rows) <= tolerances
-    per_row = {each.name: _per_row(program, each, evaluator, stated) for each in program.per_row}
+    per_row = {each.name: _per_row(program, each, evaluator, stated, final) for each in program.per_row}
     missed = {each.name for each in program.requirements if not met[each.rows].all()}
     missed |= {name for name, (values, tolerance) in per_row.items() if not (values <= tolerance).all()}
     in_order = tuple(name for name in program.statement.constraints if name in missed)
@@ -67,7 +80,7 @@ def judge(program: Program, parameters: Parameters, *, tol: float | None = None,
 
 
 def objective_size(program: Program, judgement: Judgement) -> float:
-    """That of its terms, against which "optimal" is measured."""
+    """The objective's size is that of its terms. "Optimal" is measured against it."""
     return float((abs(program.objective.matrix) @ np.nan_to_num(judgement.sizes, nan=0, posinf=0))[0])
 
 
@@ -76,7 +89,7 @@ def _scale(limit: Array, magnitude: Array) -> Array:
     return np.where(limit > 0, np.clip(magnitude, limit, 10 * limit), magnitude)
 
 
-def _tolerances(program: Program, magnitude: Array, stated: float) -> Array:
+def _tolerances(program: Program, magnitude: Array, stated: float, final: bool) -> Array:
     weights, limit = abs(program.rows.matrix), np.abs(program.rows.constant)
     # A statistic of the data, such as the mean of a centred column, may be a 0 with rounding on it.
     for each in program.requirements:
@@ -85,13 +98,48 @@ def _tolerances(program: Program, magnitude: Array, stated: float) -> Array:
     # `t <= 0` and `E[kl] <= 0` have no size of their own where they hold, so theirs is 1 in the units written.
     no_rows = weights @ program.marked(lambda node: node.statistical).astype(float) == 0
     sizeless = (limit == 0) & (program.tight | no_rows)
-    scale = np.where(sizeless, np.maximum(magnitude, weights.sum(axis=1)), _scale(limit, magnitude))
+    unit = weights.sum(axis=1)
+    if final:
+        # Where every limit on the parameters is tiny, so are the units.
+        stated_units = (limit / unit)[no_rows & (limit > 0)]
+        unit[no_rows] *= min(stated_units.max(), 1) if len(stated_units) else 1
+        unit[program.signs] = 0
+    scale = np.where(sizeless, np.maximum(magnitude, unit), _scale(limit, magnitude))
     relative = np.where(program.equality | program.tight, stated, TOLERANCE)
     relative[program.counted & ~program.equality] = 0
     return relative * scale + np.minimum(_ROUNDING * (magnitude + limit), TOLERANCE * scale)
 
 
-def _per_row(program: Program, row: PerRow, evaluator: Evaluator, stated: float) -> tuple[Array, float]:
+def _crosses_pole(program: Program, evaluator: Evaluator, rows: Array) -> Array:
+    """The rows whose miss is all that keeps a denominator, or the argument of a log or a root, from 0.
+
+    `x >= 0` met at -5e-13 would let `1 / x` be anything.
+    """
+    found = np.zeros(len(rows), dtype=bool)
+    weights = abs(program.rows.matrix)
+    for argument in dict.fromkeys(_singular_arguments(program.statement.roots)):
+        (values,) = evaluator.rows([argument]) if argument.distribution else evaluator.values([argument])
+        distance = np.abs(values[values != 0]).min(initial=np.inf) * weights.max(axis=1).toarray().ravel()
+        own = set(owners([argument]))
+        related = weights @ program.marked(lambda node: not own.isdisjoint(owners([node]))).astype(float) > 0  # noqa: B023
+        # An equality always misses by some rounding, so it counts only if that is the very distance.
+        is_same = np.isclose(np.abs(rows), distance, rtol=1e-6, atol=0)
+        found |= related & np.where(program.equality | program.tight, is_same, rows >= _POLE_REACH * distance)
+    return found
+
+
+def _singular_arguments(roots: Sequence[Node]) -> Iterator[Node]:
+    """The trained arguments at whose 0 an atom, or its slope, is infinite."""
+    for each in walk(roots):
+        is_root = isinstance(each.op, Power) and each.op.exponent < 1
+        if is_root or isinstance(each.op, Divide | Log | Logit):
+            if (argument := each.args[-1]).smooth and not argument.perturbed:
+                yield argument
+
+
+def _per_row(
+    program: Program, row: PerRow, evaluator: Evaluator, stated: float, final: bool
+) -> tuple[Array, float]:
     chosen = (
         np.ones(len(program.binding.tables[row.distribution]), dtype=bool) if row.mask is None else row.mask
     )
@@ -103,6 +151,6 @@ def _per_row(program: Program, row: PerRow, evaluator: Evaluator, stated: float)
             sizes[index] += size[np.isfinite(size)].sum() / (np.prod(side.shape[1:]) * chosen.sum())
     if not row.value.smooth:
         return values, 0.0
-    if program.is_tight(row.comparison):
+    if program.is_pinned(row):
         return values, stated * max(sizes.max(), 1)
-    return values, TOLERANCE * float(_scale(sizes.min(), sizes.max()))
+    return values, 0.0 if final else TOLERANCE * float(_scale(sizes.min(), sizes.max()))

@@ -137,6 +137,21 @@ class Program:
             found[each.rows] = self.is_tight(each.comparison)
         return found & ~self.equality
 
+    @cached_property
+    def signs(self) -> Array:
+        """The inequalities on the parameters alone whose limit is 0, such as `w >= 0` or `a <= b`."""
+        reads_rows = abs(self.rows.matrix) @ self.marked(lambda node: node.statistical).astype(float) > 0
+        return (self.rows.constant == 0) & ~(reads_rows | self.equality | self.tight)
+
+    def is_pinned(self, row: PerRow) -> bool:
+        """Whether an `always` is an equality: nothing can beat its limit, or another `always` is its opposite."""
+        own = row.comparison
+        return self.is_tight(own) or any(
+            other.comparison.excess.args == own.excess.args[::-1]
+            and other.comparison.condition is own.condition
+            for other in self.per_row
+        )
+
     def is_tight(self, comparison: Comparison) -> bool:
         low, high = (self.facts[side].range for side in comparison.excess.args)
         return low.low == 0 == high.high

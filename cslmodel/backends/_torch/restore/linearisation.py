@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.judging import Judgement, judge
+from cslmodel._compiler.rounding import room
 from cslmodel._evaluation.torch_values import Interpreter
 from cslmodel._language.nodes import Node
 from cslmodel._models.torch_modules import evaluating, from_modules
@@ -56,11 +57,11 @@ class ProgramTerrain:
     def _values(self) -> tuple[Array, float, Array, Array, Array]:
         program = self._program
         parameters = from_modules(self._modules, program.binding.parameters)
-        found = judge(program, parameters, tol=self._stepper.tol, seed=self._seed)
+        found = judge(program, parameters, tol=self._stepper.tol, seed=self._seed, final=True)
         excess, tolerance, scale = [found.rows], [found.tolerances], [self._scale(found)]
         for each, multipliers in zip(program.per_row, self._stepper.row_multipliers, strict=True):
             values, allowed = found.per_row[each.name]
-            excess.append(values)
+            excess.append(values + room(program, each, found.evaluator))
             tolerance.append(np.full(len(values), allowed))
             scale.append(np.full(len(values), float(multipliers.scale) or 1.0))
         joined = [np.concatenate(parts) for parts in (excess, tolerance, scale)]

@@ -1,0 +1,265 @@
+"""The last step of a solve moves the answer clear of the limits and thresholds that it meets only to rounding.
+
+A solver ends within its tolerance of a limit, on either side. That is harmless for a mean, but a score of 4e-16 under
+`always(score <= 0)` selects a barred row, and a weight of -1e-12 has the wrong sign. So nearby points are judged, the
+cheapest to find first, and the proof of the optimum is kept only if the move costs less than "optimal" allows.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cslmodel import _atoms as atoms
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.compile import recompile
+from cslmodel._compiler.judging import Judgement, judge, objective_size
+from cslmodel._compiler.program import PerRow, Program
+from cslmodel._compiler.rounding import room, ties, typical
+from cslmodel._errors import BackendError, UnboundedError
+from cslmodel._evaluation.evaluator import Evaluator
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison
+from cslmodel._language.nodes import Node, constant, number
+from cslmodel._models.parameters import Layers, Parameters
+from cslmodel._models.vectors import as_parameters, as_vector, trained_arrays
+from cslmodel.backends._choice import implementation
+from cslmodel.backends._interface import Outcome, Run
+from cslmodel.backends._options import Options
+
+#: What a move may cost, of the objective's size: "optimal" promises 1e-6, and the solver may have used a little.
+_PROVED_COST, _UNPROVED_COST = 9e-7, 1e-4
+#: Multiples of the step that should just do, since a step can bring other rows to their threshold.
+_MULTIPLES = (1.05, 2.3, 5.0)
+#: How far inside its limits a second solve aims, of their size: well above a solver's tolerance, and then just so.
+_DEPTHS = (1e-5, 1e-7)
+#: Parameters are rounded to this many bits of the largest, which finds an answer such as 0 or 1 exactly.
+_BITS = 26
+
+_NO_ROOM = (
+    "The miss is only rounding, but no model was found with room to spare. If the limits are meant to pin a value, "
+    "write an equality, such as always(abs(a - b) <= 0)."
+)
+_DEAR = (
+    "This is not proved optimal: keeping the scores clear of their limits in float32 cost {:.1g} of the objective. "
+    "Inputs that are centred, as by D.features(), need less room."
+)
+
+
+def cleared(
+    program: Program, outcome: Outcome, judgement: Judgement, options: Options, run: Run
+) -> tuple[Outcome, Judgement]:
+    """Give the outcome to ship, and its judgement with no allowance for the solver."""
+    if outcome.program is not None:
+        # Steps fitted to a sampler's last draw would flatter the status.
+        return outcome, judge(outcome.program, outcome.parameters, tol=outcome.tol, seed=run.seed, final=True)
+    search = _Search(program, outcome, judgement, options, run)
+    best = search.best()
+    outcome = replace(outcome, parameters=best.judgement.evaluator.parameters)
+    if judgement.feasible and not best.judgement.feasible:
+        outcome = replace(outcome, reasons=[_NO_ROOM])
+    elif outcome.proved and best.is_dear:
+        outcome = replace(outcome, proved=False, notes=[*outcome.notes, _DEAR.format(best.cost)])
+    return outcome, best.judgement
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    point: Array
+    judgement: Judgement
+    #: For each `always`, how far each row is short of its room; and the same for bounds and signs.
+    shortfalls: dict[str, Array]
+    crossings: Array
+    ties: Array
+    #: The rows that bar a decision and are short of room. They come before the objective.
+    exposed: int
+    #: The rise in the objective, as a share of its size.
+    cost: float
+    is_dear: bool
+
+    @property
+    def short(self) -> int:
+        return sum(np.count_nonzero(each) for each in [*self.shortfalls.values(), self.crossings])
+
+    @property
+    def rank(self) -> tuple[int, int, bool, int, int]:
+        return len(self.judgement.missed), self.exposed, self.is_dear, self.short, len(self.ties)
+
+
+class _Search:
+    def __init__(
+        self, program: Program, outcome: Outcome, judgement: Judgement, options: Options, run: Run
+    ) -> None:
+        self._program, self._outcome, self._options, self._run = program, outcome, options, run
+        self._found = judgement
+        self._arrays = trained_arrays(program.statement.roots, outcome.parameters)
+        self._places = _bounded_places(program, self._arrays)
+        self._is_exact = program.signs | ((self._places >= 0) & ~program.equality)
+        # The optimum is dearer than a point that crosses its limits, by their price.
+        crossed = np.where(program.equality, judgement.rows, np.maximum(judgement.rows, 0))
+        self._least = judgement.objective + (outcome.multipliers @ crossed if outcome.proved else 0)
+
+    def best(self) -> _Trial:
+        best = self._trial(as_vector(self._arrays))
+        # A real miss is the backend's to mend, but a root of -1e-13 is undefined only until it is on its bound.
+        further = (self._shifts, self._inwards, self._shifts, self._rounded) if self._found.feasible else ()
+        for moves in (self._onto_bounds, *further):
+            for point in moves(best) if any(best.rank) else ():
+                best = min(best, self._trial(point), key=lambda trial: trial.rank)
+                if not any(best.rank):
+                    break
+        return best
+
+    def _trial(self, point: Array) -> _Trial:
+        program, outcome = self._program, self._outcome
+        parameters = {**outcome.parameters, **as_parameters(point, self._arrays)}
+        found = judge(program, parameters, tol=outcome.tol, seed=self._run.seed, final=True)
+        evaluator = Evaluator(program.binding, parameters, self._run.seed)
+        shortfalls = {
+            row.name: np.fmax(found.per_row[row.name][0] + room(program, row, evaluator), 0)
+            for row in program.per_row
+        }
+        exposed = sum(np.count_nonzero(shortfalls[row.name]) for row in program.per_row if _bars(row))
+        crossings = np.where(self._is_exact | ~(found.met | program.equality), np.fmax(found.rows, 0), 0)
+        cost = self._cost(found.objective)
+        is_dear = not cost <= (_PROVED_COST if outcome.proved else _UNPROVED_COST)
+        return _Trial(point, found, shortfalls, crossings, ties(program, evaluator), exposed, cost, is_dear)
+
+    def _cost(self, objective: float) -> float:
+        program, rise = self._program, objective - self._least
+        if rise <= 0 or objective == self._found.objective or not math.isfinite(self._least):
+            return 0.0
+        size = objective_size(program, self._found)
+        if rise > _PROVED_COST * size:
+            # An optimum of 0 has no size, so a thousandth of that at the start, or of 1, stands in.
+            start = objective_size(program, judge(program, program.binding.parameters))
+            size = max(size, 1e-3 * min(start or 1, 1))
+        return rise / size
+
+    def _onto_bounds(self, trial: _Trial) -> Iterator[Array]:
+        """Set each parameter that crosses a bound of its own to that bound."""
+        program, excess = self._program, trial.judgement.rows
+        is_crossed = (excess > 0) | (program.equality & (excess < 0))
+        if len(rows := np.flatnonzero(is_crossed & self._found.met & (self._places >= 0))):
+            point, weights = trial.point.copy(), program.rows.matrix.data[program.rows.matrix.indptr[rows]]
+            bounds = -program.rows.constant[rows] / weights + 0.0
+            is_over = (weights * bounds + program.rows.constant[rows] > 0) & ~program.equality[rows]
+            point[self._places[rows]] = np.where(is_over, np.nextafter(bounds, -np.inf * weights), bounds)
+            yield point
+
+    def _shifts(self, trial: _Trial) -> Iterator[Array]:
+        """Move one model's intercepts, which carries all its rows off a threshold together."""
+        step = max(each.max(initial=0) for each in [trial.ties, *trial.shortfalls.values()])
+        parameters = as_parameters(trial.point, self._arrays)
+        for multiple in _MULTIPLES if 0 < step < math.inf else ():
+            for name, model in parameters.items():
+                for sign in (-1, 1) if isinstance(model, Layers) else ():
+                    yield as_vector({**parameters, name: _shifted(model, sign * multiple * step)})
+
+    def _inwards(self, trial: _Trial) -> Iterator[Array]:
+        """Solve again with tighter limits, and go part of the way there.
+
+        In a convex problem, a share of the way gains that share of the room, for at most that share of the cost.
+        """
+        program, outcome = self._program, self._outcome
+        rows = [row for row in program.per_row if row.value.smooth and not program.is_pinned(row)]
+        is_short = trial.crossings.any() or any(trial.shortfalls[row.name].any() for row in rows)
+        for depth in _DEPTHS if is_short and self._options.name != "torch" and not outcome.stopped else ():
+            tighter, share = self._tightened(trial, rows, depth)
+            duals = {each.name: outcome.multipliers[each.rows] for each in program.requirements}
+            run = Run(self._run.seed, True, {**duals, **outcome.per_row}, verbose=False)
+            try:
+                inner = implementation(self._options).solve(tighter, self._options, run)
+            except (BackendError, UnboundedError):
+                continue
+            if not inner.infeasible:
+                way = as_vector({name: inner.parameters[name] for name in self._arrays}) - trial.point
+                yield from (trial.point + min(multiple * share, 1) * way for multiple in _MULTIPLES)
+                yield trial.point + way
+                return
+
+    def _tightened(self, trial: _Trial, rows: list[PerRow], depth: float) -> tuple[Program, float]:
+        """The program with each limit that needs room moved in, and the share of that move which is needed."""
+        program, found = self._program, trial.judgement
+        constraints, masks, shares = dict(program.statement.constraints), {}, [0.0]
+        # A row that no parameter moves, such as one of zeros with no intercept, can be given no room.
+        elsewhere = as_parameters(np.random.default_rng(0).uniform(0.5, 1, len(trial.point)), self._arrays)
+        evaluator = Evaluator(program.binding, {**self._outcome.parameters, **elsewhere})
+        for row in rows:
+            values, shortfall = found.per_row[row.name][0], trial.shortfalls[row.name]
+            masks[row.name] = (values > -np.inf) & (values != evaluator.rows([row.value])[0])
+            size = typical(found.evaluator.rows([row.value])[0]) or 1.0
+            margin = max(depth * size, _MULTIPLES[-1] * shortfall.max())
+            shares.append(shortfall.max() / margin)
+            each = row.comparison
+            constraints[row.name] = Comparison(each.excess, "<=", constant(-margin), each.condition)
+        start = replace(program.binding, parameters=found.evaluator.parameters)
+        tighter = recompile(replace(program.statement, constraints=constraints), start)
+        sizes = np.maximum(
+            found.magnitudes, abs(program.rows.matrix).sum(axis=1) * np.abs(trial.point).mean()
+        )
+        margins = np.maximum(depth * sizes, _MULTIPLES[-1] * trial.crossings)
+        margins *= program.signs | (trial.crossings > 0)
+        crossed = trial.crossings > 0
+        shares += list((trial.crossings + np.spacing(sizes) * 8)[crossed] / margins[crossed])
+        return replace(
+            tighter,
+            binding=replace(tighter.binding, parameters=start.parameters),
+            rows=replace(tighter.rows, constant=tighter.rows.constant + margins),
+            per_row=tuple(
+                replace(row, mask=masks[row.name]) if row.name in masks and masks[row.name].any() else row
+                for row in tighter.per_row
+            ),
+        ), max(shares)
+
+    def _rounded(self, trial: _Trial) -> Iterator[Array]:
+        """Limits that leave no room can still be met exactly by round numbers, and most of all by 0."""
+        if not trial.judgement.feasible and len(trial.point):
+            for size in (np.abs(trial.point).max(), 1.0):
+                grid = 2.0 ** (math.frexp(size)[1] - _BITS)
+                yield np.round(trial.point / grid) * grid + 0.0
+
+
+def _shifted(model: Layers, step: float) -> Layers:
+    """Each output moves by its own multiple of `step`, so that ties between them break too."""
+    weights, biases = model.weights[-1], model.biases[-1]
+    steps = step * np.arange(1, len(weights) + 1)
+    if biases is not None:
+        return replace(model, biases=(*model.biases[:-1], biases + steps))
+    tilt = np.random.default_rng(0).uniform(0.5, 1.5, weights.shape)
+    return replace(model, weights=(*model.weights[:-1], weights + steps[:, None] * tilt))
+
+
+def _bars(row: PerRow) -> bool:
+    """Whether an `always` sets a model's score, or its probability, against a fixed threshold."""
+    sides = row.comparison.left, row.comparison.right
+    for score, threshold in (sides, sides[::-1]):
+        while isinstance(score.op, atoms.Sigmoid | atoms.Index | atoms.Negate):
+            score = score.args[0]
+        if isinstance(score.op, ops.Call) and number(threshold) is not None:
+            return True
+    return False
+
+
+def _bounded_places(program: Program, arrays: Parameters) -> Array:
+    """For each row that bounds one parameter, that parameter's place in the vector; -1 for any other row."""
+    # Evaluated at the parameters' own places, a term that only picks entries says which it picks.
+    numbered = as_parameters(np.arange(len(as_vector(arrays)), dtype=float), arrays)
+    evaluator, picked = Evaluator(program.binding, numbered), np.full(program.size, -1)
+    for term in program.terms:
+        if _picks(term.node) in arrays:
+            picked[term.span] = evaluator.values([term.node])[0].ravel()
+    matrix, places = program.rows.matrix, np.full(len(program.rows), -1)
+    rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
+    places[rows] = picked[matrix.indices[matrix.indptr[rows]]]
+    return places
+
+
+def _picks(term: Node) -> str | None:
+    """The name of the model or variable whose entries a term picks out, if that is all that it does."""
+    while isinstance(term.op, atoms.Index):
+        term = term.args[0]
+    if isinstance(term.op, ops.Parameter):
+        return term.op.variable.name
+    return term.op.model.name if isinstance(term.op, ops.Weights | ops.Intercept) else None
