@@ -132,9 +132,9 @@ def _singular_arguments(roots: Sequence[Node]) -> Iterator[Node]:
     """The trained arguments at whose 0 an atom, or its slope, is infinite."""
     for each in walk(roots):
         is_root = isinstance(each.op, Power) and each.op.exponent < 1
-        if is_root or isinstance(each.op, Divide | Log | Logit):
-            if (argument := each.args[-1]).smooth and not argument.perturbed:
-                yield argument
+        is_singular = is_root or isinstance(each.op, Divide | Log | Logit)
+        if is_singular and (argument := each.args[-1]).smooth and not argument.perturbed:
+            yield argument
 
 
 def _per_row(

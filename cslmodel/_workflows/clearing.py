@@ -103,10 +103,13 @@ class _Search:
     def best(self) -> _Trial:
         best = self._trial(as_vector(self._arrays))
         # A real miss is the backend's to mend, but a root of -1e-13 is undefined only until it is on its bound.
-        further = (self._shifts, self._inwards, self._shifts, self._rounded) if self._found.feasible else ()
-        for moves in (self._onto_bounds, *further):
+        further = (self._shifts, self._inwards) if self._found.feasible else ()
+        allowed = {*best.judgement.missed}
+        for moves in (self._onto_bounds, *further, self._rounded):
             for point in moves(best) if any(best.rank) else ():
-                best = min(best, self._trial(point), key=lambda trial: trial.rank)
+                trial = self._trial(point)
+                if trial.rank < best.rank and allowed.issuperset(trial.judgement.missed):
+                    best = trial
                 if not any(best.rank):
                     break
         return best
@@ -175,8 +178,9 @@ class _Search:
                 continue
             if not inner.infeasible:
                 way = as_vector({name: inner.parameters[name] for name in self._arrays}) - trial.point
-                yield from (trial.point + min(multiple * share, 1) * way for multiple in _MULTIPLES)
-                yield trial.point + way
+                for part in dict.fromkeys([*(min(multiple * share, 1) for multiple in _MULTIPLES), 1]):
+                    yield (point := trial.point + part * way)
+                    yield from self._shifts(replace(trial, point=point, shortfalls={}))
                 return
 
     def _tightened(self, trial: _Trial, rows: list[PerRow], depth: float) -> tuple[Program, float]:
