@@ -3,7 +3,10 @@
 from .columns import Level, Name
 from .features.design import CategoricalBlock, Design, NumericBlock
 from .features.encoder import Encoder
-from .fingerprints import Fingerprint, fingerprint, share_rows
+from .fingerprints import Fingerprint, fingerprint
+from .hashing import digest
+from .overlap import share_rows
+from .repeats import repeating_identifier, repeats
 from .table import Table, as_table, is_table
 
 __all__ = [
@@ -16,7 +19,10 @@ __all__ = [
     "NumericBlock",
     "Table",
     "as_table",
+    "digest",
     "fingerprint",
     "is_table",
+    "repeating_identifier",
+    "repeats",
     "share_rows",
 ]

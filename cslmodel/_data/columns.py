@@ -35,6 +35,7 @@ class Levels:
     codes: Array
     levels: tuple[Level, ...]
     declared: bool = False  # the user chose a categorical type, so the values are meant as labels
+    unused: tuple[Level, ...] = ()  # the categories of that type which no row has
 
     @property
     def is_text(self) -> bool:
@@ -130,7 +131,25 @@ def recode(codes: Array, values: Sequence[Any], declared: bool = False) -> Level
     levels = sorted(used - {None})
     position = {level: index for index, level in enumerate(levels)}
     lookup = np.array([*(position.get(value, -1) for value in values), -1], dtype=np.intp)
-    return Levels(lookup.take(codes), tuple(levels), declared)
+    return Levels(lookup.take(codes), tuple(levels), declared, tuple(sorted(set(values) - used - {None})))
+
+
+def printed(cells: Sequence[Any] | Array) -> Levels:
+    """Read values of any type as labels. One moment has one label, whichever library holds it."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
+        moments, codes = np.unique(cells, return_inverse=True)
+        return recode(codes, [_printed(moment) for moment in moments])
+    position: dict[str | None, int] = {}
+    codes = np.array([position.setdefault(_printed(cell), len(position)) for cell in cells], np.intp)
+    return recode(codes, list(position))
+
+
+def _printed(cell: Any) -> str | None:
+    cell = plain(cell.astype("datetime64[us]").item() if isinstance(cell, np.datetime64) else cell)
+    if isinstance(cell, datetime.datetime):
+        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None) if cell.tzinfo else cell
+        return str(cell).removesuffix(" 00:00:00")
+    return None if cell is None else str(cell)
 
 
 def _from_pandas(name: Name, column: Any) -> Numbers | Levels:
@@ -179,8 +198,9 @@ def _from_narwhals(name: Name, column: Any) -> Numbers | Levels:
     series = nw.from_native(column, series_only=True)
     declared = series.dtype in (nw.Categorical, nw.Enum)
     if declared or series.dtype == nw.String:  # only Polars gets here with text
+        listed = series.dtype.categories if isinstance(series.dtype, nw.Enum) else ()
         series = series.cast(nw.String).fill_null("")
-        values = series.unique().to_list()
+        values = list(dict.fromkeys([*listed, *series.unique().to_list()]))
         codes = series.cast(nw.Enum(values)).to_native().to_physical().to_numpy()
         return recode(codes.astype(np.intp), [plain(value) for value in values], declared)
     if series.dtype in (nw.Struct, nw.Int128, nw.UInt128):

@@ -49,6 +49,17 @@ class Source:
             self._parsed[name] = self._parse(name)
         return self._parsed[name]
 
+    def cells(self, name: Name, rows: slice) -> Sequence[Any] | Array:
+        """Some values of a column, unparsed. Arrays of numbers are not read."""
+        values = self.data[name]
+        if len(getattr(values, "shape", ())) > 1:
+            return [None] * len(range(self.length)[rows])
+        if isinstance(values, list | tuple | range):
+            return values[rows]
+        if is_instance(values, "pyarrow", "Array", "ChunkedArray"):
+            return list(values[rows].to_pylist())
+        return as_array(getattr(values, "iloc", values)[rows])
+
     def row_cells(self) -> int:
         """How many numbers a row has outside memory."""
         return sum(math.prod(values.shape[1:]) for values in self.data.values() if _is_mapped(values))
@@ -76,6 +87,9 @@ class _Records(Source):
         self._shapes = {name: _cell_shape(first[name]) for name in self.names}
         self._scalars: dict[Name, list[Any]] = {}
 
+    def cells(self, name: Name, rows: slice) -> Sequence[Any] | Array:
+        return ([None] * self.length if self._shapes[name] else self._scalar_cells(name))[rows]
+
     def row_cells(self) -> int:
         return sum(map(math.prod, self._shapes.values()))
 
@@ -88,6 +102,9 @@ class _Records(Source):
     def _parse(self, name: Name) -> Numbers | Levels | Stored:
         if self._shapes[name]:
             return Stored(self._shapes[name])
+        return parse(name, self._scalar_cells(name))
+
+    def _scalar_cells(self, name: Name) -> list[Any]:
         if not self._scalars:
             scalars: dict[Name, list[Any]] = {key: [] for key in self.names if not self._shapes[key]}
             for row in range(self.length):
@@ -96,7 +113,7 @@ class _Records(Source):
                     cell = record.get(key)  # a tensor's scalar may be a view that keeps a whole row alive
                     cells.append(as_array(cell)[()] if is_instance(cell, "torch", "Tensor") else cell)
             self._scalars = scalars
-        return parse(name, self._scalars[name])
+        return self._scalars[name]
 
     def _fetch(self, rows: Sequence[int]) -> list[Mapping[Any, Any]]:
         try:

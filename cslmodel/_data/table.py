@@ -1,6 +1,7 @@
 """One view of every kind of table, which reads and checks a column when it is first asked for."""
 
 import math
+import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from cslmodel._errors import DataError, listing, suggestion
 
 from . import matching
 from .arrays import READ_CELLS, all_finite, chunks, first_not_finite, side_by_side
-from .columns import Array, Level, Levels, Name, Numbers, Stored, number_levels
+from .columns import Array, Level, Levels, Name, Numbers, Stored, number_levels, printed
 from .sources import Source, open_source, recognised
 from .suspect_columns import text_as_numbers
 
@@ -98,6 +99,23 @@ class Table:
             self.require([name])
         return self._source.column(name)
 
+    def is_readable(self, name: Name) -> bool:
+        """Whether the table has this column, and `column` can parse it."""
+        try:
+            return name in self._source.name_set and self._source.column(name) is not None
+        except DataError:
+            return False
+
+    def printed(self, name: Name) -> Levels:
+        """Any column as text, with all the source's rows. It serves for dates and objects, which `column` refuses."""
+        self.require([name])
+        return self.root.remember(("printed", name), lambda: printed(self._source.cells(name, slice(None))))
+
+    def glimpse(self, name: Name, rows: int) -> list[str]:
+        """The values other than numbers in a few of the source's rows, as text. The column is not parsed."""
+        cells = self._source.cells(name, slice(None, None, max(1, self._source.length // rows)))
+        return [str(cell) for cell in cells if isinstance(cell, str | uuid.UUID) and cell]
+
     def is_text(self, name: Name) -> bool:
         column = self.column(name)
         if isinstance(column, Levels) and not column.levels:
@@ -167,6 +185,24 @@ class Table:
         if self._is_whole:
             return column.codes, column.levels
         return self.remember(("labels", name), lambda: _occurring(self.select(column.codes), column.levels))
+
+    def units(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
+        """As `labels`, for a column of units, which may also hold dates, periods or UUIDs."""
+        if self.is_readable(name):
+            return self.labels(name)
+        column = self.printed(name)
+        if (missing := column.codes < 0).any():
+            raise self.root._missing(name, int(missing.argmax()), int(missing.sum()), is_label=True)
+        return self.remember(
+            ("unit labels", name), lambda: _occurring(self.select(column.codes), column.levels)
+        )
+
+    def declared(self, name: Name) -> tuple[Level, ...]:
+        """Every category of a column with a categorical type, whether or not a row has it."""
+        column = self.column(name)
+        if isinstance(column, Levels) and column.declared:
+            return tuple(sorted(column.levels + column.unused))
+        return ()
 
     def isin(self, name: Name, values: Iterable[object], known: Iterable[Level] = ()) -> Array:
         """Which rows equal one of `values`. `known` holds the levels that training had."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cslmodel._data import Fingerprint, as_table, fingerprint
+from cslmodel._data import Fingerprint, as_table, digest, fingerprint
 from cslmodel._errors import DataError
 from cslmodel.datasets import adult
 
@@ -38,7 +38,7 @@ MARK = mark_of(TRAIN)
     ],
 )
 def test_order_and_storage_do_not_matter(same):
-    assert mark_of(same) == MARK
+    assert digest(as_table(same), TRAIN.columns) == digest(as_table(TRAIN), TRAIN.columns)
     assert MARK.matches(as_table(same))
 
 
@@ -120,8 +120,8 @@ def test_json_round_trip():
 
 
 def test_the_hashes_in_saved_files_do_not_change():
-    saved = mark_of({"n": [1, 2.5], "t": ["a", "é"], "v": [[1, 2], [3, 4]]}).to_json()
-    assert saved["total"] == "8fd674f6a6ab297d"
+    table = as_table({"n": [1, 2.5], "t": ["a", "é"], "v": [[1, 2], [3, 4]]})
+    assert digest(table, table.names) == 0x8FD674F6A6AB297D
 
 
 @pytest.mark.parametrize("field", MARK.to_json())

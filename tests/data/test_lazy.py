@@ -66,10 +66,10 @@ def test_a_data_set_is_fitted_without_holding_it():
     assert (feature.mean[-1], feature.scale[-1]) == pytest.approx((199.5, np.arange(400).std()))
 
 
-def test_the_fingerprint_of_a_data_sets_arrays_reads_few_rows():
-    data = Generated(10_000)
+def test_the_fingerprint_of_a_data_sets_arrays_reads_each_row_once():
+    data = Generated(2000)
     fingerprint(as_table(data), ["x"])
-    assert data.reads <= 33
+    assert data.reads <= 2001
 
 
 def test_a_memory_map_is_fitted_without_a_copy(tmp_path):

@@ -1,0 +1,185 @@
+"""Telling rows that were copied, as by oversampling, from rows that are equal by chance.
+
+Chance that makes rows equal also makes rows nearly equal: they agree on the most varied columns, the key, and
+differ in the rest. Copies are rows that repeat although hardly any rows are nearly equal.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .columns import Array, Levels, Name, Numbers, Stored
+from .filters import HANDFUL, distinct_values
+from .hashing import (
+    MOST_COLUMNS,
+    cell_values,
+    chosen_cells,
+    column_hashes,
+    hash_rows,
+    number_hashes,
+    spread,
+)
+from .table import Table
+
+# A value's surprise is -log2 of its share of the distinct rows, and a row's is the sum over its cells.
+_MOST_BITS = 16  # shares are counted in 2**16 buckets
+_SPARE_BITS = 8  # outside the key, so that chance would give 256 nearly equal rows for each equal one
+_UNUSUAL_BITS = 10  # in all, beyond what it takes to tell the distinct rows apart
+_DIGIT_BITS = 7.5  # the last digits of a measurement: just short of enough, without any other column
+_MARGIN = 4  # repeated rows for each nearly equal one; columns that depend on each other need the room
+_FEWEST_ORIGINALS = 4  # a few rows of defaults or placeholders may repeat any number of times
+_FEWEST_MEASUREMENTS = 3  # two may be the coordinates of a shop
+_SAMPLE = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    rows: Array  # whether each row is a copy of an earlier one
+    nearly_equal: int  # how many comparable rows agree with another on the key alone
+
+
+def find_copies(table: Table, columns: Iterable[Name]) -> Copies | None:
+    """Find the rows that are copies beyond doubt. `columns` are those that are read."""
+    cells = chosen_cells(table, columns)
+    return table.remember(("copies", *cells), lambda: _find(table, cells))
+
+
+def _find(table: Table, read: dict[Name, int]) -> Copies | None:
+    cells = {name: count for name, count in read.items() if not _numbers_the_rows(table, name)}
+    hashes = hash_rows(table, cells)
+    if len(table) - len(distinct_values(hashes)) <= HANDFUL:
+        return None
+    if _measurements(table, cells, hashes) < _FEWEST_MEASUREMENTS:
+        # What is read may be too coarse to tell, so the other columns in memory are heard too.
+        others = [name for name in table.names if name not in read and table.is_readable(name)]
+        others = [name for name in others if not isinstance(table.column(name), Stored)]
+        more = chosen_cells(table, others)
+        cells |= {name: count for name, count in more.items() if not _numbers_the_rows(table, name)}
+        hashes = hash_rows(table, cells)
+    order = np.argsort(hashes)
+    starts = np.flatnonzero(np.r_[True, np.diff(hashes[order]) != 0])
+    counts = np.diff(starts, append=len(table))
+    if not cells or not _are_many(counts[counts > 1]):
+        return None
+    originals = np.minimum.reduceat(order, starts)
+    found = _told_from_chance(_cells(table, cells, originals), counts)
+    if found is None:
+        return None
+    is_told, nearly_equal = found
+    rows = np.zeros(len(table), bool)
+    rows[order] = np.repeat(is_told, counts)
+    rows[originals] = False
+    return Copies(rows, nearly_equal)
+
+
+def _told_from_chance(cells: list[tuple[Array, Array | None]], counts: Array) -> tuple[Array, int] | None:
+    """Grow the key a column at a time, until it shows that the distinct rows with these counts were copied."""
+    surprises = [_surprise(hashes) for hashes, _ in cells]
+    order = sorted(range(len(cells)), key=lambda index: -surprises[index].mean())
+    is_repeated = counts > 1
+    spare = sum(surprises, np.zeros(len(counts), np.float32))
+    needed = min(math.log2(len(counts)), _MOST_BITS) + _UNUSUAL_BITS
+    if (numbers := cells[order[0]][1]) is not None and not _is_on_a_grid(numbers, is_repeated):
+        is_long = _has_many_digits(numbers)
+        is_unusual = (spare >= needed) | is_long
+        spare += _DIGIT_BITS * is_long
+    else:
+        is_unusual = spare >= needed
+    key = np.zeros(len(counts), np.uint64)
+    for index in order:
+        key += cells[index][0]
+        spare -= surprises[index]
+        is_comparable = is_unusual & (spare >= _SPARE_BITS)
+        suspects = np.flatnonzero(is_comparable & is_repeated)
+        if not _are_many(counts[suspects]):
+            break
+        keys = np.sort(key)
+        shared = keys[1:][keys[1:] == keys[:-1]]
+        if _is_among(key[suspects[:_SAMPLE]], shared).mean() * _MARGIN > 1:
+            continue
+        is_alone = ~_is_among(key, shared)
+        copied = counts[suspects[is_alone[suspects]]]
+        nearly_equal = int(np.count_nonzero(is_comparable & ~is_alone))
+        if _are_many(copied) and len(copied) >= _MARGIN * nearly_equal:
+            return is_unusual & is_alone, nearly_equal
+    return None
+
+
+def _are_many(counts: Array) -> bool:
+    return len(counts) >= _FEWEST_ORIGINALS and counts.sum() - len(counts) > HANDFUL
+
+
+def _is_among(values: Array, ordered: Array) -> Array:
+    return np.searchsorted(ordered, values, "right") > np.searchsorted(ordered, values)
+
+
+def _surprise(hashes: Array) -> Array:
+    buckets = hashes.astype(np.uint16).astype(np.intp)
+    counts = np.bincount(buckets).astype(np.float32)
+    return np.log2(len(hashes) / np.maximum(counts, 1)).take(buckets)
+
+
+def _cells(table: Table, cells: dict[Name, int], rows: Array) -> list[tuple[Array, Array | None]]:
+    """List the hashes of each cell in these rows, beside its numbers if it may be a measurement."""
+    found: list[tuple[Array, Array | None]] = []
+    for name, count in cells.items():
+        if isinstance(table.column(name), Levels):
+            found.append((column_hashes(table, name, count)[rows], None))
+            continue
+        values = cell_values(table, name, count)
+        for place in spread(values.shape[1], MOST_COLUMNS):
+            numbers = values[rows, place]
+            hashes = number_hashes(name, numbers[:, None], np.array([place]))
+            found.append((hashes, numbers if numbers.dtype.kind == "f" else None))
+    return found
+
+
+def _measurements(table: Table, cells: dict[Name, int], hashes: Array) -> int:
+    """Count the cells that hold fractions which, in a sample of the distinct rows, nearly all differ."""
+    floats = {
+        name: count
+        for name, count in cells.items()
+        if not isinstance(table.column(name), Levels) and cell_values(table, name, count).dtype.kind == "f"
+    }
+    rows = spread(len(table), _SAMPLE)
+    rows = rows[np.unique(hashes[rows], return_index=True)[1]]
+    fewest = max(0.9 * len(rows), _MARGIN * HANDFUL)
+    return sum(len(np.unique(cell)) >= fewest for cell, _ in _cells(table, floats, rows))
+
+
+def _numbers_the_rows(table: Table, name: Name) -> bool:
+    """Whether every row has a whole number or a text of its own, as copies that were numbered afresh do."""
+    column = table.column(name)
+    if isinstance(column, Levels):
+        values = table.select(column.codes)
+    elif isinstance(column, Numbers) and column.values.ndim == 1:
+        values = table.unchecked(name)
+    else:
+        return False
+    head = values[:_SAMPLE]
+    if np.any(head != np.round(head)) or len(np.unique(head)) < len(head):
+        return False
+    return len(distinct_values(values)) == len(values)
+
+
+def _is_on_a_grid(numbers: Array, is_repeated: Array) -> bool:
+    """Whether rounding explains the repeats: many values are one step apart, or those that repeat are evenly spaced."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        numbers = numbers.astype(np.float32)
+        values = np.unique(numbers[np.isfinite(numbers)])
+        gaps = np.diff(values)
+        if len(gaps) < _MARGIN * HANDFUL:
+            return True
+        adjacent = np.count_nonzero(gaps <= 1.5 * np.maximum(gaps.min(), np.spacing(np.abs(values[1:]))))
+        is_even = np.abs(np.diff(gaps)) < 0.1 * gaps[1:]  # of one measurement in twenty
+    even = np.count_nonzero(is_even & np.isin(values[1:-1], numbers[is_repeated]))
+    return bool(_MARGIN * max(adjacent - 2, even - 1) > np.count_nonzero(is_repeated))
+
+
+def _has_many_digits(numbers: Array) -> Array:
+    """Which numbers need five significant digits or more, and so are no round figures."""
+    with np.errstate(all="ignore"):
+        scaled = numbers * 10.0 ** (3 - np.floor(np.log10(np.abs(numbers, dtype=float))))
+        return np.abs(scaled - np.round(scaled)) > 1e-3
