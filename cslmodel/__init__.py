@@ -52,7 +52,7 @@ from ._language.functions import (
 )
 from ._language.models import MLP, Linear, Model, Variable
 from ._language.objectives import Maximize, Minimize
-from ._language.statistics import E, P, always, spread, sup, worst_case
+from ._language.statistics import E, P, always, highest, lowest, spread, sup, worst_case
 from ._problem import Problem
 
 if _typing.TYPE_CHECKING:
@@ -86,7 +86,8 @@ __all__ = [
     "MLP", "BackendError", "Constraint", "CslError", "CslWarning", "DataError", "Distribution", "E", "Expr",
     "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem", "Report",
     "Solution", "Tradeoff", "UnboundedError", "Variable", "always", "apply", "argmax", "backends", "bounds",
-    "clip", "concat", "constant", "cross_entropy", "datasets", "entropy_logits", "exp", "hinge_loss", "huber",
-    "kl_logits", "load", "log", "logit", "maximum", "mean", "minimum", "norm", "pinball_loss", "relu",
-    "sigmoid", "softmax", "softplus", "spread", "sqrt", "sum", "sum_squares", "sup", "where", "worst_case",
+    "clip", "concat", "constant", "cross_entropy", "datasets", "entropy_logits", "exp", "highest",
+    "hinge_loss", "huber", "kl_logits", "load", "log", "logit", "lowest", "maximum", "mean", "minimum",
+    "norm", "pinball_loss", "relu", "sigmoid", "softmax", "softplus", "spread", "sqrt", "sum", "sum_squares",
+    "sup", "where", "worst_case",
 ]  # fmt: skip

@@ -11,7 +11,7 @@ from cslmodel import E, Minimize, P, Problem
 RARE, KEPT, LIMIT = [3, 8], 0.15, 0.5
 
 D = csl.Distribution()
-f, t, y = csl.Linear(10), csl.Variable("t"), D["digit"]
+f, y = csl.Linear(10), D["digit"]
 score = f(D["image"])
 loss, ridge = csl.cross_entropy(score, y), 1e-3 * csl.sum_squares(f.weights)
 
@@ -25,7 +25,7 @@ def main(seed=0):
     problems = {
         "mean loss": Problem(Minimize(E[loss] + ridge)),
         "a cap on each digit": Problem(Minimize(E[loss] + ridge), {"cap": E[loss].by(y) <= LIMIT}),
-        "the worst digit": Problem(Minimize(t + ridge), {"cap": E[loss].by(y) <= t}),
+        "the worst digit": Problem(Minimize(csl.highest(E[loss].by(y)) + ridge)),
     }
     table = pd.DataFrame(
         {name: figures(p.solve(train, seed=seed), train, test) for name, p in problems.items()}

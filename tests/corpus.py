@@ -201,6 +201,26 @@ def worst_group():
 
 
 @case
+def highest_loss():
+    data = sample()
+    errors = E[(csl.Linear()(D["x"]) - D["y"]) ** 2].by(D["group"])
+    return Case(Problem(Minimize(csl.highest(errors))), data, worst_group().value)
+
+
+@case
+def lowest_against_highest():
+    data, f = sample(), csl.Linear()
+    x = with_ones(data["x"])
+    means = [x[data["group"] == g].mean(0) for g in "abc"]
+    pairs = [lambda v, d=a - 0.8 * b: d @ v for a in means for b in means]
+    value, multipliers = slsqp(lambda v: np.mean((x @ v - data["y"] - 3) ** 2), pairs, 5)
+    scores = E[f(D["x"])].by(D["group"])
+    limit = csl.lowest(scores) >= 0.8 * csl.highest(scores)
+    problem = Problem(Minimize(E[(f(D["x"]) - D["y"] - 3) ** 2]), {"rule": limit})
+    return Case(problem, data, value, {"rule": multipliers.sum()})
+
+
+@case
 def spread_of_scores():
     data, f = sample(), csl.Linear()
     x = with_ones(data["x"])

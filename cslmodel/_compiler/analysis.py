@@ -79,7 +79,7 @@ def _range(of: Node, args: Sequence[Facts]) -> Interval:
             return UNIT
         case ops.Codes(levels):
             return Interval(0, len(levels) - 1)
-        case ops.Mean() | ops.Assigned() | ops.WorstCase() | ops.Sup():
+        case ops.Mean() | ops.Assigned() | ops.WorstCase() | ops.Sup() | ops.Highest() | ops.Lowest():
             return args[0].range
         case ops.Spread():
             return Interval(0, args[0].range.width)
@@ -99,6 +99,10 @@ def _curvature(of: Node, args: Sequence[Facts], scores_affine: bool) -> Curvatur
             return args[0].curvature
         case ops.Spread() if args[0].curvature.affine:
             return Curvature.CONVEX
+        case ops.Highest() if args[0].curvature.convex:
+            return Curvature.CONVEX
+        case ops.Lowest() if args[0].curvature.concave:
+            return Curvature.CONCAVE
     return Curvature.UNKNOWN
 
 

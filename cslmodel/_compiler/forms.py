@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -73,6 +74,12 @@ class Form:
 
     def pick(self, choice: Array) -> Form:
         return Form(self.index[choice], self.weight[choice], self.constant[choice])
+
+    def any_group(self) -> Form:
+        """The same forms, with each group's as alternatives of a single group."""
+        layout = (math.prod(self.constant.shape[:2]), 1, self.constant.shape[2])
+        full = (*layout, self.index.shape[3])
+        return Form(self.index.reshape(full), self.weight.reshape(full), self.constant.reshape(layout))
 
     def padded(self, layout: Sequence[int], summands: int) -> Form:
         extra = [(0, 0)] * 3 + [(0, summands - self.index.shape[3])]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,9 +20,10 @@ from cslmodel._language.printing.text import describe
 
 from .forms import Form, added, combination, either, every_sum
 from .program import Adversary, Affine, Average, PerRow, Program, Requirement, Term
+from .quotients import limited_quotient
 
 MAX_SPREAD_GROUPS = 300
-#: Past this many signed rows for one constraint, its `abs`, `maximum` and `spread` stay whole, as terms.
+#: Past this many signed rows for one constraint, its `abs`, `maximum` and groups' extremes stay whole, as terms.
 _MAX_ALTERNATIVES = 256
 
 
@@ -69,7 +70,12 @@ class _Lowering:
                     f"The constraint {name!r} holds a sup, which can only be limited from above."
                 )
             groups, shape = self.binding.groups.get(excess), self.binding.shapes[excess]
-            form = self.form(excess, _ONE, split=not equal)
+            quotient = limited_quotient(comparison, self.binding)
+            form = (
+                self._multiplied_out(excess, quotient)
+                if quotient
+                else self.form(excess, _ONE, split=not equal)
+            )
             form = form.padded((len(groups or [None]), math.prod(shape)), form.index.shape[3])
             rows = slice(start, start := start + form.constant.size)
             forms.append(form)
@@ -108,9 +114,24 @@ class _Lowering:
 
     def form(self, root: Node, factor: Array, *, split: bool) -> Form:
         """`factor * root`. With `split`, as the largest of several affine alternatives."""
-        weights = combination(root, self.numbers, factor)
+        return self._weighted(combination(root, self.numbers, factor), split=split)
+
+    def _multiplied_out(self, excess: Node, quotient: Node) -> Form:
+        """`weight * top / bottom + offset` as `weight * top + offset * bottom`, and a row that 0 / 0 fails."""
+        terms = combination(excess, self.numbers, _ONE)
+        weight = terms.pop(quotient)
+        offset = sum((factor * self.numbers[leaf] for leaf, factor in terms.items()), 0 * _ONE)
+        weights = combination(quotient.args[0], self.numbers, weight)
+        weights[quotient.args[1]] = weights.get(quotient.args[1], 0) + offset
+        # The limit as written, made so loose that it never binds while the ratio has a value.
+        defined = added([self.form(excess, _ONE, split=False), Form.number(-abs(weight) - abs(offset))])
+        return either([self._weighted(weights, split=True), defined])
+
+    def _weighted(self, weights: Mapping[Node, Array], *, split: bool) -> Form:
         splits = [leaf for leaf, weight in weights.items() if split and self._splits(leaf, weight)]
-        if len(splits) > 1 and math.prod(map(self._alternatives, splits)) > _MAX_ALTERNATIVES:
+        # A lowest against a highest has a row for each pair of groups, as a spread has.
+        is_pair = len(splits) == 2 and all(isinstance(leaf.op, ops.Highest | ops.Lowest) for leaf in splits)
+        if len(splits) > 1 and not is_pair and math.prod(map(self._alternatives, splits)) > _MAX_ALTERNATIVES:
             splits = []
         forms = [Form.number(np.zeros((1, 1)))]
         for leaf, weight in weights.items():
@@ -129,13 +150,18 @@ class _Lowering:
     def _splits(self, leaf: Node, weight: Array) -> bool:
         if leaf in self.numbers:
             return False
-        if isinstance(leaf.op, atoms.Minimum):
+        if isinstance(leaf.op, ops.Highest | ops.Lowest) and self._alternatives(leaf) > MAX_SPREAD_GROUPS:
+            return False
+        if isinstance(leaf.op, atoms.Minimum | ops.Lowest):
             return bool((weight < 0).all())
-        return isinstance(leaf.op, atoms.Abs | atoms.Maximum | ops.Spread) and bool((weight > 0).all())
+        is_largest = isinstance(leaf.op, atoms.Abs | atoms.Maximum | ops.Spread | ops.Highest)
+        return is_largest and bool((weight > 0).all())
 
     def _alternatives(self, leaf: Node) -> int:
         groups = self._groups(leaf.args[0])
-        return groups * (groups - 1) if isinstance(leaf.op, ops.Spread) else 2
+        if isinstance(leaf.op, ops.Spread):
+            return groups * (groups - 1)
+        return groups if isinstance(leaf.op, ops.AcrossGroups) else 2
 
     def _split(self, leaf: Node, weight: Array) -> Form:
         if isinstance(leaf.op, atoms.Maximum | atoms.Minimum):
@@ -143,13 +169,15 @@ class _Lowering:
         if isinstance(leaf.op, atoms.Abs):
             return either([self.form(leaf.args[0], sign * weight, split=False) for sign in (1, -1)])
         groups = self._groups(leaf.args[0])
+        if not isinstance(leaf.op, ops.Spread):
+            sign = np.full((groups, 1), 1.0 if isinstance(leaf.op, ops.Highest) else -1.0)
+            return self.form(leaf.args[0], sign, split=True).any_group().times(abs(weight))
         if not 2 <= groups <= MAX_SPREAD_GROUPS:
             raise DataError(
                 f"{describe(leaf)} compares {groups:,} group{'s' * (groups > 1)}, and it takes from 2 to "
                 f"{MAX_SPREAD_GROUPS}. Check the key; for more, limit abs(statistic.by(key) - statistic)."
             )
-        inner = self.form(leaf.args[0], np.ones((groups, 1)), split=False)
-        each = Form(inner.index.swapaxes(0, 1), inner.weight.swapaxes(0, 1), inner.constant.swapaxes(0, 1))
+        each = self.form(leaf.args[0], np.ones((groups, 1)), split=False).any_group()
         higher, lower = np.nonzero(~np.eye(groups, dtype=bool))
         return added([each.pick(higher), each.pick(lower).times(-_ONE)]).times(weight)
 

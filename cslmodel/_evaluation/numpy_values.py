@@ -90,8 +90,8 @@ class Scope:
                 return np.asarray(self.parameters[variable.name], dtype=np.float64)[None]
             case ops.OfModel(model) if isinstance(self.parameters[model.name], Layers):
                 return _layers(of, self.parameters[model.name], args)
-            case ops.Spread():
-                return args[0].max(0, keepdims=True) - args[0].min(0, keepdims=True)
+            case ops.AcrossGroups():
+                return sum(w * side * (side * args[0]).max(0, keepdims=True) for w, side in op.extremes)
             case ops.Sup() | ops.Perturbed():
                 return args[0]
         from .torch_steps import exact_step

@@ -141,8 +141,9 @@ class Interpreter:
                 return self._features(of, op, args)
             case ops.Apply():
                 return torch_calls.apply(of, args).to(dtype)
-            case ops.Spread():
-                return args[0].amax(0, keepdim=True) - args[0].amin(0, keepdim=True)
+            case ops.AcrossGroups():
+                ends = [w * side * (side * args[0]).amax(0, keepdim=True) for w, side in op.extremes]
+                return torch.stack(ends).sum(0)
             case ops.IsIn(wanted):
                 return (
                     torch.stack([torch.eq(args[0], cast(float, level)) for level in wanted]).any(0).to(dtype)

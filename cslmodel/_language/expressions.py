@@ -232,9 +232,9 @@ class Expr:
                 "The groups of .by cannot depend on the model or on noise. "
                 "Write .given(event) and .given(~event) instead."
             )
-        if find([self._node], ops.Spread | ops.Sup):
+        if find([self._node], ops.AcrossGroups | ops.Sup):
             raise ModelingError(
-                ".by cannot follow spread or sup. Write one constraint per group, with .given."
+                ".by cannot follow lowest, highest, spread or sup. Write one constraint per group, with .given."
             )
         return self._each_mean("by", lambda value, condition, old: mean(value, condition, old + added))
 
@@ -269,7 +269,7 @@ def _not_a_number(function: str) -> ModelingError:
 
 def _is_rate(of: Node) -> bool:
     """It is a rate, or a gap between rates."""
-    inner = of.args[0] if isinstance(of.op, ops.Spread | atoms.Abs) else of
+    inner = of.args[0] if isinstance(of.op, ops.AcrossGroups | atoms.Abs) else of
     parts = inner.args if isinstance(inner.op, atoms.Subtract) else (inner,)
     return all(isinstance(part.op, ops.Mean) and part.args[0].event for part in parts)
 

@@ -139,7 +139,7 @@ def _keys(op: Op, args: tuple[Node, ...]) -> tuple[Node, ...]:
             "This combines statistics that are grouped by different keys. "
             "Give both the same .by(...), in the same order, or write separate constraints."
         )
-    return found.pop() if found and not isinstance(op, ops.Spread) else ()
+    return found.pop() if found and not isinstance(op, ops.AcrossGroups) else ()
 
 
 def arguments(of: Node) -> Sequence[Node]:

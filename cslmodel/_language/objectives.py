@@ -29,7 +29,7 @@ class Objective:
         if goal.keys:
             raise ModelingError(
                 f"An objective is one number, but {describe(goal)} has one per group. For the worst group, "
-                "minimise t = Variable('t') subject to statistic <= t."
+                "write Minimize(highest(...)) or Maximize(lowest(...))."
             )
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -149,8 +149,23 @@ class Mean(Op):
     conditional: bool
 
 
-class Spread(Op):
-    pass
+class AcrossGroups(Op):
+    """One value from the groups of a statistic: a signed sum of its extremes."""
+
+    #: Each extreme as (weight, side), where the side is 1 for the highest group and -1 for the lowest.
+    extremes: ClassVar[tuple[tuple[int, int], ...]]
+
+
+class Highest(AcrossGroups):
+    extremes = ((1, 1),)
+
+
+class Lowest(AcrossGroups):
+    extremes = ((1, -1),)
+
+
+class Spread(AcrossGroups):
+    extremes = ((1, 1), (-1, -1))
 
 
 class Perturbed(Op):

@@ -1,4 +1,4 @@
-"""From rows to the population: means, rates, spreads, and the requirements on every row or every attack."""
+"""From rows to the population: means, rates, groups' extremes, and the requirements on every row or every attack."""
 
 from __future__ import annotations
 
@@ -58,12 +58,39 @@ def spread(statistic: Expr) -> Expr:
     >>> spread(P[D["score"] > 0].by(D["sex"])) <= 0.02
     spread(P[score > 0].by(sex)) <= 0.02
     """
-    inner = as_node(statistic)
+    return _across_groups(ops.Spread(), statistic)
+
+
+def lowest(statistic: Expr) -> Expr:
+    """The smallest of the groups' values. With `highest` it states the four-fifths rule.
+
+    >>> from cslmodel import Distribution
+    >>> D = Distribution()
+    >>> rates = P[D["score"] > 0].by(D["sex"])
+    >>> lowest(rates) >= 0.8 * highest(rates)
+    lowest(P[score > 0].by(sex)) >= 0.8 * highest(P[score > 0].by(sex))
+    """
+    return _across_groups(ops.Lowest(), statistic)
+
+
+def highest(statistic: Expr) -> Expr:
+    """The largest of the groups' values.
+
+    >>> from cslmodel import Distribution, Minimize
+    >>> D = Distribution()
+    >>> Minimize(highest(E[D["loss"]].by(D["site"])))
+    Minimize(highest(E[loss].by(site)))
+    """
+    return _across_groups(ops.Highest(), statistic)
+
+
+def _across_groups(op: ops.AcrossGroups, statistic: Expr) -> Expr:
+    inner, name = as_node(statistic), type(op).__name__.lower()
     if not inner.keys:
         raise ModelingError(
-            f"spread compares groups, but {describe(inner)} has none. Write spread(E[...].by(key))."
+            f"{name} compares groups, but {describe(inner)} has none. Write {name}(E[...].by(key))."
         )
-    return Expr(node(ops.Spread(), inner))
+    return Expr(node(op, inner))
 
 
 @dataclass(frozen=True, repr=False)

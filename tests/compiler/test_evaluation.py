@@ -35,6 +35,7 @@ def test_statistics(solved):
     for statistic, expected in [
         (P[decision].by(race), rates.to_dict()),
         (csl.spread(P[decision].by(race)), rates.max() - rates.min()),
+        (csl.lowest(P[decision].by(race)) / csl.highest(P[decision].by(race)), rates.min() / rates.max()),
         (P[decision].by(race).given(race != "Other"), rates.drop("Other").to_dict()),
         (E[score].by(sex, y), frame.groupby(["sex", "y"], observed=True).score.mean().to_dict()),
         (P[y].given(decision), frame.y[frame.decision].mean()),
@@ -85,6 +86,9 @@ def test_noise_is_fresh_unless_seeded(solved):
     [
         csl.spread(P[decision].by(race)) - 0.1,
         0.8 * P[decision] - P[decision].by(sex, y),
+        0.8 * csl.highest(P[decision].by(race)) - csl.lowest(P[decision].by(race)),
+        2 * csl.highest(abs(E[score].by(race) - E[score])) - P[decision].by(sex),
+        csl.lowest(E[loss].by(race)) - 3 * csl.lowest(E[csl.concat(score, loss)].by(sex)),
         abs(E[score].by(sex) - E[score]) + 2 * abs(t - 1) - csl.minimum(E[loss], 0.2, t),
         csl.maximum(csl.spread(E[loss].by(race) / 2), abs(E[score]) - 1) - t,
         1 - abs(E[score]),

@@ -104,6 +104,8 @@ OPERATIONS: dict[str, Operation] = {
     # Statistics and adversaries
     "expectation": _operation(ops.Mean, 1, _ANY, conditional=FLAG),
     "spread": _operation(ops.Spread, 1),
+    "lowest": _operation(ops.Lowest, 1),
+    "highest": _operation(ops.Highest, 1),
     "perturbed": _operation(ops.Perturbed, 1),
     "worst_case": _operation(
         ops.WorstCase,

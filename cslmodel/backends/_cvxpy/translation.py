@@ -94,10 +94,11 @@ class Translation:
                     if isinstance(op, ops.Intercept)
                     else cp.reshape(weights.T, (1, weights.size), order="C")
                 )
-            case ops.Spread():
+            case ops.AcrossGroups():
                 unit = self._unit(of.args[0], None)
                 inner = built[of.args[0]] / unit
-                return unit * (cp.max(inner, axis=0, keepdims=True) - cp.min(inner, axis=0, keepdims=True))
+                ends = [w * side * cp.max(side * inner, axis=0, keepdims=True) for w, side in op.extremes]
+                return unit * total(ends)
             case atoms.Add() | atoms.Subtract():
                 weights = combination(of, {})
                 shape = np.broadcast_shapes(*{built[each].shape for each in weights})

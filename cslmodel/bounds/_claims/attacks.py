@@ -42,4 +42,5 @@ def _trends(of: Node, facts: Mapping[Node, Facts]) -> Sequence[int]:
             return [0, 1, 1]
         case atoms.Atom():
             return op.directions([facts[arg] for arg in of.args])
-    return [int(isinstance(op, ops.Mean | ops.Sup) and index == 0) for index in range(len(of.args))]
+    rises = isinstance(op, ops.Mean | ops.Sup | ops.Highest | ops.Lowest)
+    return [int(rises and index == 0) for index in range(len(of.args))]

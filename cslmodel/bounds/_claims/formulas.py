@@ -252,18 +252,34 @@ class Largest(Formula):
 
 
 @dataclass(frozen=True, eq=False)
-class Spread(Formula):
-    """The largest difference between two or more groups: a maximum over ordered pairs, in linear time."""
+class Pairs(Formula):
+    """The highest of two or more groups against the lowest: a maximum over ordered pairs, in linear time.
+
+    A pair of one group with itself is left out, since it is never above all the others.
+    """
 
     groups: tuple[Formula, ...]
 
+    def compare(self, high: Floats, low: Floats) -> Floats:
+        """One pair's value, which rises with `high` and falls with `low`."""
+        raise NotImplementedError
+
+    def floor(self, span: Interval) -> float:
+        """The least that groups which are all equal, and lie in `span`, can give."""
+        raise NotImplementedError
+
     def _value(self) -> float:
-        return np.ptp([group.estimate for group in self.groups])
+        estimates = [group.estimate for group in self.groups]
+        return self.compare(np.max(estimates), np.min(estimates))
 
     def enclosure(self, boxes: Boxes) -> Interval:
         ranges = [group.enclosure(boxes) for group in self.groups]
-        least = max(each.low for each in ranges) - min(each.high for each in ranges)
-        return Interval(max(least, 0), reduce(or_, ranges).width)
+        span = reduce(or_, ranges)
+        highs = np.array([max(each.low for each in ranges), span.high])
+        lows = np.array([min(each.high for each in ranges), span.low])
+        with np.errstate(all="ignore"):
+            found = Interval(*self.compare(highs, lows))
+        return Interval(max(found.low, self.floor(span)), found.high)
 
     def trends(self) -> Iterator[tuple[Mean, int]]:
         return ((mean, 0) for group in self.groups for mean in group.directions)
@@ -272,37 +288,70 @@ class Spread(Formula):
         return 1 if side > 0 else len(self.groups) * (len(self.groups) - 1)
 
     def joint_method(self, rule: Rule) -> str:
-        return (
-            "disc" if all(isinstance(group, Mean) and group.suits_disc for group in self.groups) else "union"
-        )
+        means = [group for group in self.groups if isinstance(group, Mean) and group.suits_disc]
+        # The scopes differ in their group alone, so one pair speaks for all.
+        fits = len(means) == len(self.groups) and rule.are_independent(means[0].scope, means[1].scope)
+        return "disc" if fits else "union"
 
     def bound(self, side: int, level: float, rule: Rule) -> float:
         level /= self.tests(side)
         if self.joint_method(rule) == "disc":
-            means = [group for group in self.groups if isinstance(group, Mean)]
-            first, second = (
-                np.array([mean.ends(end, disc_levels(level), rule) for mean in means])
-                for end in (side, -side)
-            )
+            means, levels = [group for group in self.groups if isinstance(group, Mean)], disc_levels(level)
+            high, low = (np.array([mean.ends(end, levels, rule) for mean in means]) for end in (side, -side))
         else:
-            first, second = (
+            high, low = (
                 np.array([[group.bound(end, level / 2, rule)] for group in self.groups])
                 for end in (side, -side)
             )
-        return max(_widest_pair(first, second[:, ::-1], side), 0.0)
+        with np.errstate(all="ignore"):
+            widest = self._widest_pair(high, low[:, ::-1], side)
+        return max(side * math.inf if math.isnan(widest) else widest, self._least)
+
+    @cached_property
+    def _least(self) -> float:
+        return self.enclosure({}).low
+
+    def _widest_pair(self, high: Floats, low: Floats, side: int) -> float:
+        """The largest bound on group g against group h, for g != h; each array is groups by steps of the staircase."""
+        if side > 0:
+            # At each step the best pair is among the two highest of one array and the two lowest of the other.
+            tops, bottoms = np.argsort(-high, axis=0)[:2], np.argsort(low, axis=0)[:2]
+            pairs = self.compare(
+                np.take_along_axis(high, tops, 0)[:, None], np.take_along_axis(low, bottoms, 0)
+            )
+            return float(pairs[tops[:, None] != bottoms].max())
+        # Lower bounds hold for all pairs at once, so trying only the likely ones is safe.
+        middle = high.shape[1] // 2
+        tops, bottoms = np.argsort(-high[:, middle])[:_CANDIDATES], np.argsort(low[:, middle])[:_CANDIDATES]
+        return float(self.compare(high[tops, None], low[bottoms]).min(axis=2)[tops[:, None] != bottoms].max())
 
 
-def _widest_pair(first: Floats, second: Floats, side: int) -> float:
-    """The largest bound on group g minus group h, for g != h; each array is groups by steps of the staircase."""
-    if side > 0:
-        # At each step the best pair is among the two highest of one array and the two lowest of the other.
-        tops, bottoms = np.argsort(-first, axis=0)[:2], np.argsort(second, axis=0)[:2]
-        gaps = np.take_along_axis(first, tops, 0)[:, None] - np.take_along_axis(second, bottoms, 0)
-        return float(gaps[tops[:, None] != bottoms].max())
-    # Lower bounds hold for all pairs at once, so trying only the likely ones is safe.
-    middle = first.shape[1] // 2
-    tops, bottoms = np.argsort(-first[:, middle])[:_CANDIDATES], np.argsort(second[:, middle])[:_CANDIDATES]
-    return float((first[tops, None] - second[bottoms]).min(axis=2)[tops[:, None] != bottoms].max())
+@dataclass(frozen=True, eq=False)
+class Spread(Pairs):
+    """A multiple of the highest group minus a multiple of the lowest. Each weight is above 0 and at most 1."""
+
+    high_weight: float = 1
+    low_weight: float = 1
+
+    def compare(self, high: Floats, low: Floats) -> Floats:
+        return self.high_weight * high - self.low_weight * low
+
+    def floor(self, span: Interval) -> float:
+        return span.scaled(self.high_weight - self.low_weight).low
+
+
+@dataclass(frozen=True, eq=False)
+class Quotient(Pairs):
+    """For groups that are never negative: highest / lowest, or if `inverted` minus lowest / highest."""
+
+    inverted: bool
+
+    def compare(self, high: Floats, low: Floats) -> Floats:
+        high, low = np.abs(np.maximum(high, 0)), np.abs(np.maximum(low, 0))  # a -0.0 would divide to -inf
+        return -low / high if self.inverted else high / low
+
+    def floor(self, span: Interval) -> float:
+        return -1 if self.inverted else 1
 
 
 def _sign(factor: float) -> int:

@@ -21,7 +21,7 @@ from cslmodel._language.nodes import Node, find, node, walk
 
 from .._report import Sense
 from .attacks import reachable_sides
-from .formulas import Applied, Combination, Formula, Largest, Spread, Within, edge
+from .formulas import Applied, Combination, Formula, Largest, Quotient, Spread, Within, edge
 from .ranges import Range
 
 
@@ -35,6 +35,8 @@ class Place:
 
 
 Terms = list[tuple[float, Place]]
+#: A sum with `lowest` or `highest` in it is bounded group by group up to this many choices, and past it as a whole.
+_MOST_CHOICES = 2500
 
 
 @dataclass(frozen=True)
@@ -152,20 +154,63 @@ class Reader:
     def _formula(self, of: Node, group: int, entry: int) -> Formula:
         place = self._place(of, group, entry)
         if place not in self._formulas:
-            constant, means, others = self._summands(place)
-            terms = self.total(means) + [(weight, self._nonlinear(leaf)) for weight, leaf in others]
-            if not all(map(math.isfinite, [constant, *(weight for weight, _ in terms)])):
-                constant, terms = 0, [(1, Within(ANYTHING))]
-            is_bare = constant == 0 and len(terms) == 1 and terms[0][0] == 1
-            self._formulas[place] = terms[0][1] if is_bare else Combination(constant, tuple(terms))
+            copies = len(self.groups(of)) if of.keys else 1
+            self._formulas[place] = self._added(*self._summands(place), _MOST_CHOICES // copies)
         return self._formulas[place]
+
+    def _added(self, constant: float, means: Terms, others: Terms, choices: int) -> Formula:
+        """The formula of a sum, as `_summands` gives it."""
+        if not all(map(math.isfinite, [constant, *(weight for weight, _ in means + others)])):
+            return Within(ANYTHING)
+        extremes = [term for term in others if _side(term[1])]
+        counts = [len(self.groups(place.node.args[0])) for _, place in extremes]
+        if not means and (gap := self._gap(others)):
+            terms = [gap]
+        elif extremes and len(means + others) > 1 and math.prod(counts) <= choices:
+            weight, place = extremes[0]
+            rest, options = [term for term in others if term != extremes[0]], []
+            for group in range(counts[0]):
+                more = self._summands(self._place(place.node.args[0], group, place.entry))
+                parts = _merged(means, weight, more[1]), _merged(rest, weight, more[2])
+                options.append(self._added(constant + weight * more[0], *parts, choices // counts[0]))
+            return _extreme(options, weight * _side(place))
+        else:
+            terms = self.total(means) + [(weight, self._nonlinear(leaf)) for weight, leaf in others]
+        is_bare = constant == 0 and len(terms) == 1 and terms[0][0] == 1
+        return terms[0][1] if is_bare else Combination(constant, tuple(terms))
+
+    def _each_group(self, across: Place) -> tuple[Formula, ...]:
+        statistic = across.node.args[0]
+        return tuple(
+            self._formula(statistic, group, across.entry) for group in range(len(self.groups(statistic)))
+        )
+
+    def _gap(self, terms: Terms) -> tuple[float, Formula] | None:
+        """The sum as a multiple of one formula, if it weighs a statistic's highest group against its lowest."""
+        if not _are_opposite(terms) or terms[0][0] * terms[1][0] > 0:
+            return None
+        (high, place), (low, _) = sorted(terms, key=lambda term: -_side(term[1]))
+        factor, groups = math.copysign(max(abs(high), abs(low)), high), self._each_group(place)
+        return factor, Spread(groups, high / factor, -low / factor) if len(groups) > 1 else Within(ANYTHING)
+
+    def _quotient(self, top: Terms, bottom: Terms) -> Formula | None:
+        """One extreme of a statistic over its other one, if no group's value can be negative."""
+        if not (top and bottom and _are_opposite(top + bottom)):
+            return None
+        groups, side = self._each_group(top[0][1]), _side(top[0][1])
+        if len(groups) < 2:
+            return Within(ANYTHING)
+        if any(group.enclosure({}).low < 0 for group in groups):
+            return None
+        return _sum([Quotient(groups, inverted=side < 0)], side * top[0][0] / bottom[0][0])
 
     def _nonlinear(self, place: Place) -> Formula:
         op, args = place.node.op, place.node.args
-        if isinstance(op, ops.Spread):
-            count = len(self.groups(args[0]))
-            groups = tuple(self._formula(args[0], group, place.entry) for group in range(count))
-            return Spread(groups) if count > 1 else Within(Interval(0, math.inf))
+        if isinstance(op, ops.AcrossGroups):
+            groups = self._each_group(place)
+            if side := _side(place):
+                return _extreme(groups, side)
+            return Spread(groups) if len(groups) > 1 else Within(Interval(0, math.inf))
         if isinstance(op, ops.Sup):
             unfound = Within(Interval(0, math.inf), nominal=0)  # what a better adversary would add
             return _sum([self._formula(args[0], place.group, place.entry), unfound])
@@ -177,6 +222,8 @@ class Reader:
             top, bottom = (self._summands(self._place(arg, place.group, place.entry)) for arg in args)
             if not any(top[::2] + bottom[::2]) and (ratio := self.ratio(top[1], bottom[1])):
                 return ratio
+            if not any(top[:2] + bottom[:2]) and (ratio := self._quotient(top[2], bottom[2])):
+                return ratio
         parts = tuple(self._formula(arg, place.group, place.entry) for arg in args)
         match op:
             case atoms.Abs():
@@ -186,7 +233,7 @@ class Reader:
             case atoms.Relu():
                 return Largest((*parts, Combination(0)))
             case atoms.Minimum():
-                return _negated(Largest(tuple(map(_negated, parts))))
+                return _extreme(parts, -1)
         return Applied(op, parts)
 
     def _of_array(self, op: atoms.Atom, place: Place) -> Formula:
@@ -223,6 +270,30 @@ def _sum(terms: Sequence[Formula], factor: float = 1) -> Formula:
 
 def _negated(formula: Formula) -> Formula:
     return _sum([formula], -1)
+
+
+def _extreme(options: Sequence[Formula], side: float) -> Formula:
+    """The largest of the options if the side is positive, and otherwise the smallest."""
+    return Largest(tuple(options)) if side > 0 else _negated(Largest(tuple(map(_negated, options))))
+
+
+def _side(place: Place) -> int:
+    """1 for a `highest`, -1 for a `lowest`, and 0 for anything else."""
+    return isinstance(place.node.op, ops.Highest) - isinstance(place.node.op, ops.Lowest)
+
+
+def _are_opposite(terms: Terms) -> bool:
+    """Whether the terms are just the two extremes of one statistic."""
+    sides = sorted(_side(place) for _, place in terms)
+    return sides == [-1, 1] and len({(place.node.args, place.entry) for _, place in terms}) == 1
+
+
+def _merged(terms: Terms, factor: float, more: Terms) -> Terms:
+    """`terms + factor * more`, with each place once."""
+    weights = {place: weight for weight, place in terms}
+    for weight, place in more:
+        weights[place] = weights.get(place, 0) + factor * weight
+    return [(weight, place) for place, weight in weights.items() if weight]
 
 
 def _largest_size(entries: Sequence[Formula]) -> Formula:

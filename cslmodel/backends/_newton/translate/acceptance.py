@@ -38,7 +38,7 @@ def _fault(node: Node, program: Program) -> str | None:
     elif isinstance(op, atoms.Atom):
         if not has_rule(op) or (isinstance(op, atoms.Top) and not node.args[1].static):
             return f"it has no derivatives for {describe(node)}"
-    elif not isinstance(op, ops.Parameter | ops.Mean | ops.Spread | ops.Assigned):
+    elif not isinstance(op, ops.Parameter | ops.Mean | ops.AcrossGroups | ops.Assigned):
         return f"it has no derivatives for {describe(node)}"
     if node.distribution is not None and math.prod(program.binding.shapes.get(node, ())) > _MOST_SCORES:
         return f"{describe(node)} has more than {_MOST_SCORES} entries in each row"

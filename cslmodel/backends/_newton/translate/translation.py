@@ -22,7 +22,18 @@ from ..derivatives.design_products import Columns
 from ..derivatives.formulas import Combination
 from ..derivatives.stages import Mean
 from ..derivatives.system import System
-from .algebra import Average, Form, Group, Projection, as_form, as_leaf, is_per_row, leaf_form, shortened
+from .algebra import (
+    Average,
+    Form,
+    Group,
+    Projection,
+    as_form,
+    as_leaf,
+    is_per_row,
+    leaf_form,
+    shortened,
+    total,
+)
 from .layout import Layout
 from .rules import Forms, apply_rule, as_forms, largest
 from .staging import Staging
@@ -60,10 +71,15 @@ class Translation:
         self._own_rows: list[Form] = []
         self._stated = stated = sparse.vstack([program.objective.matrix, program.rows.matrix], format="csr")
         equal = np.repeat(np.append(False, program.equality), np.diff(stated.indptr))
-        raised = np.zeros(program.size, dtype=bool)  # quantities that something would gain by overstating
-        raised[stated.indices[(stated.data < 0) | equal]] = True
         inner = {operand for node in nodes for operand in _operands(node)}
-        self._bounded = {t.node for t in program.terms if t.node not in inner and not raised[t.span].any()}
+        #: The terms that are only ever pushed one way, with 1 for down and -1 for up.
+        self._pushed: set[tuple[Node, int]] = set()
+        for way in (1, -1):
+            opposed = np.zeros(program.size, dtype=bool)
+            opposed[stated.indices[(way * stated.data < 0) | equal]] = True
+            self._pushed |= {
+                (t.node, way) for t in program.terms if t.node not in inner and not opposed[t.span].any()
+            }
         for node in nodes:
             self._values[node] = self._translate(node)
 
@@ -131,13 +147,9 @@ class Translation:
                 ]
             case ops.Mean():
                 return self._mean(node)
-            case ops.Spread():
-                groups = self._value(node.args[0])
-                entries = zip(*(group.flat for group in groups), strict=True)
-                spreads = [
-                    self._largest(node, e) + self._largest(node, [-form for form in e]) for e in entries
-                ]
-                return [as_forms(spreads, shape)]
+            case ops.AcrossGroups():
+                entries = zip(*(group.flat for group in self._value(node.args[0])), strict=True)
+                return [as_forms([self._across(node, op, groups) for groups in entries], shape)]
             case ops.Assigned():
                 return self._value(node.args[0])
             case atoms.MatMul() if (product := self._projected(node)) is not None:
@@ -160,7 +172,7 @@ class Translation:
             yield [value[group if len(value) > 1 else 0] for value in values]
 
     def _apply(self, node: Node, op: atoms.Atom, arguments: Sequence[Forms]) -> Forms:
-        if node in self._bounded and not self._binding.shapes[node]:
+        if (node, 1) in self._pushed and not self._binding.shapes[node]:
             entries = [form for argument in arguments for form in argument.flat]
             if isinstance(op, atoms.Abs) or op == atoms.Norm(math.inf):
                 return as_forms([self._largest(node, [*entries, *(-form for form in entries)])], ())
@@ -168,9 +180,18 @@ class Translation:
                 return as_forms([self._largest(node, entries)], ())
         return apply_rule(op, arguments)
 
-    def _largest(self, node: Node, forms: Sequence[Form]) -> Form:
-        """Where it is only ever pushed down, a maximum is a new parameter above each form, which is exact."""
-        if node not in self._bounded:
+    def _across(self, node: Node, op: ops.AcrossGroups, groups: Sequence[Form]) -> Form:
+        return total(
+            self._largest(node, [form * side for form in groups], weight * side) * (weight * side)
+            for weight, side in op.extremes
+        )
+
+    def _largest(self, node: Node, forms: Sequence[Form], sign: int = 1) -> Form:
+        """Where it is only ever pushed down, a maximum is a new parameter above each form, which is exact.
+
+        `sign` is the one with which the maximum enters the node.
+        """
+        if (node, sign) not in self._pushed:
             return largest(forms)
         ceiling = leaf_form(self._size)
         self._size += 1
