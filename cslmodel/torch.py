@@ -15,6 +15,7 @@ from torch.utils.hooks import RemovableHandle
 from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.judging import judge
 from cslmodel._compiler.program import Program
+from cslmodel._compiler.provenance import fingerprints
 from cslmodel._errors import DataError, ModelingError, kind_of, suggestion
 from cslmodel._evaluation.fitting import bind_trained, sources, tables_for
 from cslmodel._language.distributions import Distribution
@@ -23,7 +24,7 @@ from cslmodel._models.torch_modules import evaluating, from_modules, to_module
 from cslmodel._problem import Problem
 from cslmodel._results.queries import as_user_value
 from cslmodel._results.solution import Solution
-from cslmodel._workflows.conclusion import conclude, fingerprints
+from cslmodel._workflows.conclusion import conclude
 from cslmodel._workflows.solving import Settings, prepare
 from cslmodel.backends._interface import Outcome, Run
 from cslmodel.backends._options import Torch

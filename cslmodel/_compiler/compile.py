@@ -9,9 +9,11 @@ from cslmodel._evaluation.checks import check_no_leak
 from cslmodel._evaluation.fitting import bind_training, extended
 from cslmodel._evaluation.groups import require_rows
 from cslmodel._language.constraints import Statement
+from cslmodel._language.distributions import declarations
 
 from .lowering import lower
 from .program import Program
+from .provenance import check_units
 from .simplify import as_ratios, simplified
 
 
@@ -21,6 +23,7 @@ def compile_problem(statement: Statement, tables: Mapping[str, Table], seed: int
         raise ModelingError(
             "There is nothing to solve for. Use a Linear, an MLP, a trainable Model or a Variable."
         )
+    check_units(declarations(statement.roots), tables)
     written = simplified(statement)
     fixed_rows = written.rewritten(as_ratios)
     roots = [*written.roots, *fixed_rows.roots, *([written.predict] if written.predict else [])]

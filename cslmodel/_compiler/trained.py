@@ -1,7 +1,7 @@
 """Everything that a solve found, apart from how it is shown."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cslmodel._atoms import Shape
@@ -63,6 +63,10 @@ class Trained:
     history: tuple[Mapping[str, Any], ...]
     #: What a reader should know about the status, such as why it is "violated".
     notes: tuple[str, ...]
+
+    def marked(self, marks: Iterable[Fingerprint]) -> "Trained":
+        """The same record, where these tables too have shaped the model."""
+        return replace(self, fingerprints=tuple(dict.fromkeys([*self.fingerprints, *marks])))
 
     def bind(self, roots: Sequence[Node], tables: Mapping[str, Table]) -> Binding:
         own = owners(self.statement.roots)

@@ -1,7 +1,7 @@
 """`Problem.solve_certified`: candidates with ever looser limits, tested in that order on held-out rows.
 
 Testing stops at the first failure. A false certificate then needs the first violating candidate to pass its own
-test, so every test may spend the whole of delta.
+test, so the tests need not share their part of delta.
 """
 
 import math
@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from cslmodel._atoms.arrays import Array
-from cslmodel._compiler.compile import compile_problem, recompile
+from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.program import Program
+from cslmodel._compiler.provenance import fingerprints
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Table
@@ -26,15 +27,14 @@ from cslmodel.bounds._claims.outlook import Outlook
 from cslmodel.bounds._claims.ranges import LossBound, declared_ranges
 from cslmodel.bounds._claims.reading import Claim
 from cslmodel.bounds._claims.verdicts import described, never_holds, obstacle
-from cslmodel.bounds._heldout.certify import HELD_OUT, TITLE, as_tested, certificate, measured, roots_of
-from cslmodel.bounds._heldout.measuring import refuse_seen
+from cslmodel.bounds._heldout.certify import TITLE, Selection, as_tested, certificate, measured, roots_of
+from cslmodel.bounds._heldout.holdout import Holdout
 from cslmodel.bounds._report import Report, gathered
 
 from .cautions import cautions
-from .conclusion import fingerprints
-from .holdout import require_apart, separated, split
 from .ladder import COARSE, FINE, TALL, Forecast, ladder, tightened
 from .solving import Settings, solve_program
+from .splitting import set_aside
 
 # The share of the training rows on which a network's overfitting is measured.
 _SLICE = 0.2
@@ -48,27 +48,16 @@ def solve_certified(
 ) -> Solution:
     check_probability("delta", delta)
     declared_ranges(loss_bound, statement.constraints)  # before any training is spent
-    given, training, held = separated(statement.all_roots, data, holdout, settings.seed)
-    program = compile_problem(statement, training, settings.seed)
-    for name, columns in program.binding.memory.columns_read(statement.roots).items():
-        held[name].require(columns)
-    if given is training:
-        refuse_seen(fingerprints(program), held)
-    require_apart(program, held, own_split=given is not training)
+    program, samplers, held = set_aside(statement, data, holdout, settings)
+    if samplers:
+        raise DataError(
+            "solve_certified takes tables, not samplers. Call solve, and then certify with the sampler."
+        )
     search = _Search(statement, program, settings, held, delta, loss_bound)
-    inherited = set(search.plain.fingerprints) - set(fingerprints(program))  # of a warm start or a checkpoint
-    refuse_seen(list(inherited), held)
-    if given is not training:
-        refuse_seen(list(inherited), given)
-
+    held.refuse(set(search.plain.fingerprints) - set(fingerprints(program)))  # those of a checkpoint
     trained, report = search.run()
-    spent = [given, held] if search.has_looked else [given]
-    marks = [
-        mark
-        for tables in spent
-        for mark in fingerprints(replace(program, binding=program.binding.on(tables)))
-    ]
-    trained = replace(trained, fingerprints=tuple(dict.fromkeys([*trained.fingerprints, *marks])))
+    if search.has_looked or held.whole:
+        trained = trained.marked(held.spent(program))
     _warn_about(trained, program, report)
     return Solution(trained, report)
 
@@ -81,7 +70,7 @@ class _Search:
         statement: Statement,
         program: Program,
         settings: Settings,
-        held: Mapping[str, Table],
+        held: Holdout,
         delta: float,
         loss_bound: LossBound,
     ) -> None:
@@ -101,9 +90,9 @@ class _Search:
         hopeless = {claim.reader.name for claim in claims if self._hindrance(claim, rule)}
         claims_to_earn = [c for c in claims if c.sense and c.reader.means and c.reader.name not in hopeless]
         if not claims_to_earn:
-            return self.plain, self._test(self.plain, 1)
+            return self.plain, self._test(self.plain, Selection())
         optimism = self._optimism() if self.is_network else {}
-        lengths = {name: len(table) for name, table in self.held.items()}
+        lengths = {name: len(table) for name, table in self.held.tables.items()}
         forecasts = [
             Forecast.of(claim, rule, self.delta, lengths, optimism.get(_key(claim), 0))
             for claim in claims_to_earn
@@ -112,7 +101,7 @@ class _Search:
         earning = {claim.reader.name for claim in claims_to_earn}
         passed, failed, failure = None, None, None
         for rung, candidate in self._candidates(forecasts, rungs):
-            report = self._test(candidate, len(rungs))
+            report = self._test(candidate, Selection(len(rungs), earning))
             if any(row.verdict != "holds" for row in report.rows if row.name in earning):
                 failed, failure = rung, report
                 break
@@ -130,7 +119,8 @@ class _Search:
         return self.plain.backend if settings.backend == "auto" else settings.backend
 
     def _measure(self, trained: Trained, tables: Mapping[str, Table]) -> tuple[list[Claim], Rule]:
-        return measured(trained.bind(roots_of(self.subjects), tables), self.subjects, self.declared)
+        binding = trained.bind(roots_of(self.subjects), tables)
+        return measured(binding, self.held.draws, self.subjects, self.declared)
 
     def _hindrance(self, claim: Claim, rule: Rule) -> str | None:
         """Why no tightening can make the claim hold."""
@@ -142,7 +132,11 @@ class _Search:
     def _optimism(self) -> dict[tuple[str, object], float]:
         """How much worse each row is on a slice of the training rows than on the rest, beyond chance."""
         try:
-            parts = split(self.program.binding.tables, _SLICE, self.settings.seed)
+            training = {name: self.program.binding.tables[name] for name in self.held.tables}
+            rest, aside = Holdout(training, self.held.draws).split(
+                self.statement.roots, _SLICE, self.settings.seed
+            )
+            parts = rest, aside.tables
             program = recompile(self.statement, self.program.binding.on(parts[0]))
             trained = solve_program(self.statement, program, self.settings, quiet=True)._trained
             (fitted, _), (unseen, rule) = (self._measure(trained, tables) for tables in parts)
@@ -178,9 +172,10 @@ class _Search:
                 yield rung, replace(found, status="feasible", notes=(_TIGHTENED, *found.notes))
                 start = self.plain if self.is_network else found  # a network would overfit more at each rung
 
-    def _test(self, candidate: Trained, candidates: int) -> Report:
+    def _test(self, candidate: Trained, selection: Selection) -> Report:
         self.has_looked = True
-        return certificate(candidate, None, *self._measure(candidate, self.held), self.delta, candidates)
+        claims, rule = self._measure(candidate, self.held.tables)
+        return certificate(candidate, None, self.held, claims, rule, self.delta, selection)
 
     def _untested(
         self,
@@ -214,7 +209,11 @@ class _Search:
         else:
             cause = "No limits tight enough to pass could be met on the training rows."
         return gathered(
-            TITLE, self.delta, rows, HELD_OUT, [f"{cause} The model is the plain solve, untested."]
+            TITLE,
+            self.delta,
+            rows,
+            self.held.assumptions,
+            [f"{cause} The model is the plain solve, untested."],
         )
 
 
@@ -234,8 +233,8 @@ def _how_chosen(candidates: int) -> str:
     if candidates == 1:
         return "The model was tested on rows that were set aside before training."
     return (
-        f"The model is the loosest that passed, of up to {candidates} tested in a fixed order. That costs the verdict "
-        f"nothing, but the bounds shown use delta / {candidates}, so one can be past its limit beside 'holds'."
+        f"The model is the loosest that passed, of up to {candidates} tested in a fixed order. The tests spend nine "
+        "tenths of delta, and the bounds share the rest. A bound that equals its limit is the test's own."
     )
 
 

@@ -8,13 +8,14 @@ import numpy as np
 from cslmodel._atoms.arrays import aligned
 from cslmodel._compiler.judging import Judgement, judge
 from cslmodel._compiler.program import PerRow, Program, Requirement
+from cslmodel._compiler.provenance import dependence, fingerprints
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Standing, Trained
-from cslmodel._data import Fingerprint, fingerprint
 from cslmodel._errors import warn
 from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.distributions import declarations
 from cslmodel._language.nodes import find, walk
 from cslmodel._results.queries import as_user_value
 from cslmodel.backends._interface import Outcome, Run
@@ -68,7 +69,7 @@ def conclude(
         shapes={each: shape for each in walk(written.roots) if (shape := program.binding.shapes[each])},
         rows={name: len(table) for name, table in program.binding.tables.items()},
         fingerprints=tuple(dict.fromkeys([*outcome.fingerprints, *fingerprints(program)])),
-        dependence={},
+        dependence=_dependence(program),
         sampled=tuple(run.samplers),
         convex=convex,
         backend=backend,
@@ -82,20 +83,13 @@ def conclude(
     )
 
 
-def fingerprints(program: Program) -> list[Fingerprint]:
-    """Of each table, on the columns that training read."""
-    binding = program.binding
-    read: dict[str, dict[ops.Name, None]] = {name: {} for name in binding.tables}
-    for encoding, encoder in binding.memory.encoders.items():
-        read[encoding.source].update(dict.fromkeys(encoder.columns))
-    for name, columns in binding.memory.columns_read(program.statement.roots).items():
-        read[name].update(columns)
-    tables = binding.tables
-    return [
-        tables[name].remember(("fingerprint", *columns), lambda: fingerprint(tables[name], columns))  # noqa: B023
-        for name, columns in read.items()
-        if columns
-    ]
+def _dependence(program: Program) -> dict[str, str]:
+    roots = program.statement.roots
+    reasons = {
+        name: dependence(roots, program.binding.tables[name], draws)
+        for name, draws in declarations(roots).items()
+    }
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
 def _limits_of_status(statement: Statement, *, sampled: bool) -> Sequence[str]:

@@ -1,7 +1,6 @@
 """Sweeping the limit of one constraint: `Problem.tradeoff`."""
 
 import math
-import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from cslmodel._compiler.compile import recompile
-from cslmodel._compiler.program import Program
 from cslmodel._compiler.simplify import simplified
 from cslmodel._data import Fingerprint
 from cslmodel._errors import (
@@ -24,10 +22,9 @@ from cslmodel._errors import (
 )
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator
-from cslmodel._evaluation.fitting import bind_trained, tables_for
+from cslmodel._evaluation.fitting import bind_trained
 from cslmodel._evaluation.groups import mask
 from cslmodel._language.constraints import Comparison, Statement
-from cslmodel._language.distributions import Distribution
 from cslmodel._language.nodes import constant, distributions, number
 from cslmodel._language.operands import finite
 from cslmodel._language.printing.text import describe
@@ -36,11 +33,9 @@ from cslmodel._results.tradeoff import Point, Sweep, Tradeoff
 from cslmodel._results.views.wording import total
 from cslmodel.backends._choice import candidates, checked
 from cslmodel.backends._interface import Sampler
-from cslmodel.bounds._heldout.measuring import refuse_seen
 
-from .conclusion import fingerprints
-from .holdout import require_apart, separated
 from .solving import Settings, prepare, solve_program
+from .splitting import set_aside
 
 
 def tradeoff(
@@ -55,11 +50,19 @@ def tradeoff(
     if getattr(settings.backend, "checkpoint", None) is not None:
         raise ModelingError("A checkpoint holds one solve, and tradeoff makes several. Leave checkpoint out.")
     sense = statement.constraints[names[0]].sense
-    program, samplers, held = _compiled(statement, data, holdout, settings.seed)
+    if holdout is None:
+        (program, samplers), held, spent = prepare(statement, data, settings.seed), None, []
+    else:
+        program, samplers, aside = set_aside(statement, data, holdout, settings)
+        memory, parameters = program.binding.memory, program.binding.parameters
+        held, spent = (
+            bind_trained(simplified(statement).roots, aside.tables, memory, parameters),
+            aside.spent(program),
+        )
     next(
         candidates(checked(settings.backend), program, sampled=bool(samplers)), None
     )  # raises if it is refused
-    solver = _Solver(statement, names, program.binding, samplers, held, [])
+    solver = _Solver(statement, names, program.binding, samplers, held, spent, [])
 
     found: dict[float, Point] = {}
     start = settings
@@ -132,40 +135,6 @@ def _warn_of_gaps(points: Sequence[Point], failures: Sequence[BackendError]) -> 
 
 
 @dataclass(frozen=True)
-class _Holdout:
-    binding: Binding
-    #: Whoever picks a model by its figures on these rows has let them shape it, so no certificate may rest on them.
-    spent: tuple[Fingerprint, ...]
-
-
-def _compiled(
-    statement: Statement, data: Any, holdout: Any, seed: int
-) -> tuple[Program, Mapping[str, Sampler], _Holdout | None]:
-    """The held-out rows are read before any solve, so that a fault in them wastes none."""
-    if holdout is None:
-        return *prepare(statement, data, seed), None
-    roots = simplified(statement).roots
-    if isinstance(holdout, numbers.Real | str):
-        whole, training, held = separated(statement.all_roots, data, holdout, seed)
-        program, samplers = prepare(
-            statement, {Distribution(name): training[name] for name in training}, seed
-        )
-    else:
-        program, samplers = prepare(statement, data, seed)
-        whole, held = {}, tables_for(holdout, roots)
-        refuse_seen(fingerprints(program), held)
-    require_apart(program, held, own_split=bool(whole))
-    trained_on = program.binding
-    binding = bind_trained(roots, held, trained_on.memory, trained_on.parameters)
-    spent = [
-        mark
-        for tables in (held, whole)
-        for mark in fingerprints(replace(program, binding=trained_on.on(tables)))
-    ]
-    return program, samplers, _Holdout(binding, tuple(spent))
-
-
-@dataclass(frozen=True)
 class _Solver:
     """Solves at any limit, on tables that are read and encoded once."""
 
@@ -173,7 +142,8 @@ class _Solver:
     names: Sequence[str]
     binding: Binding
     samplers: Mapping[str, Sampler]
-    holdout: _Holdout | None
+    holdout: Binding | None
+    spent: Sequence[Fingerprint]
     failures: list[BackendError]
 
     def at(self, limit: float | None, settings: Settings) -> Point:
@@ -224,11 +194,10 @@ class _Solver:
         point = Point(limit, solution.status, solution, solution.value, value, multiplier)
         if self.holdout is None:
             return point
-        evaluator = Evaluator(self.holdout.binding, trained.parameters, trained.seed)
-        marks = tuple(dict.fromkeys((*trained.fingerprints, *self.holdout.spent)))
+        evaluator = Evaluator(self.holdout, trained.parameters, trained.seed)
         return replace(
             point,
-            solution=replace(solution, _trained=replace(trained, fingerprints=marks)),
+            solution=replace(solution, _trained=trained.marked(self.spent)),
             holdout_objective=float(evaluator.values([written.objective])[0][0]),
             holdout_achieved=achieved(evaluator),
         )

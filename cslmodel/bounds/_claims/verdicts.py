@@ -7,6 +7,7 @@ from cslmodel._language import ops
 from cslmodel._language.nodes import distributions, find
 from cslmodel._language.printing.text import describe
 
+from .._intervals.means import Ratio
 from .._planning import holdout_size
 from .._report import Row
 from .formulas import Mean, Rule
@@ -81,6 +82,12 @@ def settled(row: Row, claim: Claim, rule: Rule, levels: Levels, tolerance: float
     if reason := never_holds(claim):
         return replace(row, note=reason)
     if all(side * formula.bound(side, levels.holds, rule) <= most for side, most in allowed.items()):
+        if claim.reader.means:  # the test is a bound too, and may be nearer than the one shown
+            row = replace(
+                row,
+                lower=max(row.lower, -allowed.get(-1, math.inf)),
+                upper=min(row.upper, allowed.get(1, math.inf)),
+            )
         return replace(row, verdict="holds", note=_caveat(claim))
     return None
 
@@ -106,6 +113,14 @@ def obstacle(claim: Claim, rule: Rule, level: float) -> str | None:
         if empty[0].condition is None:
             return f"There is no held-out row{where}. Supply some."
         return f"No held-out row{where} has {describe(empty[0].condition, 70)}. Supply some."
+    if any(
+        isinstance(mean.evidence, Ratio) and mean.evidence.most_rows == math.inf
+        for mean in formula.directions
+    ):
+        return (
+            "One unit with very many rows could outweigh the rest. Declare the most that any unit of the population "
+            "has, with Distribution(unit=..., unit_rows=...)."
+        )
     unbounded = [known for known in reader.ranges.values() if not known.interval.bounded]
     if (
         unbounded

@@ -1,7 +1,7 @@
 """Held-out certificates: `Solution.certify`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cslmodel._atoms import Compare, Interval
@@ -23,14 +23,11 @@ from .._claims.ranges import LossBound, declared_ranges
 from .._claims.reading import Claim
 from .._claims.verdicts import ALWAYS, Levels, judged
 from .._report import Report, Row, gathered
-from .measuring import MeasuredReader, Measurement, fresh_tables
+from .holdout import Holdout
+from .measuring import MeasuredReader, Measurement
 
 TITLE = "Held-out certificate"
 METHODS = ("auto", "hoeffding")
-HELD_OUT = (
-    "declared: The held-out rows are independent draws from the population that the model will meet.",
-    "declared: The model, the limits and the method were fixed before those rows were seen.",
-)
 ATTACKED = (
     "declared: The stated attack finds each row's worst case. It gives only a lower bound on that, "
     "so a stronger attack may overturn a verdict."
@@ -39,6 +36,26 @@ GAFFKE = (
     "Gaffke's bound is proved in a 2026 preprint by Vlassis and Thomas; certify has method='hoeffding' too."
 )
 _PROMISE = "'holds' and 'violated' are each wrong with probability at most delta. Bounds hold one at a time."
+
+
+#: The part of delta that a ladder's tests spend. The bounds on its candidates share the rest.
+_FOR_THE_TESTS = 0.9
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How the held-out rows chose the model: among how many candidates, by passing which constraints in turn."""
+
+    candidates: int = 1
+    deciding: Collection[str] = ()
+
+    def levels(self, name: str, delta: float, signed_rows: int) -> Levels:
+        """A passed test bounds its row by the limit. With the bound shown it spends delta, so the nearer may stand."""
+        if self.candidates > 1 and name in self.deciding:
+            holds, shown = _FOR_THE_TESTS * delta, (1 - _FOR_THE_TESTS) * delta / self.candidates
+        else:
+            holds = shown = delta / self.candidates
+        return Levels(holds, shown / max(signed_rows, 1), shown)
 
 
 def certify(
@@ -59,13 +76,14 @@ def certify(
     # A dict that was written for the problem also serves when other constraints are tested.
     declared = declared_ranges(loss_bound, [*trained.statement.constraints, *(named or ())])
 
-    def bound() -> Binding:
+    def bound() -> tuple[Holdout, Binding]:
         roots = roots_of(subjects)
-        return trained.bind(roots, fresh_tables(trained, data, roots))
+        held = Holdout.fresh(trained, data, roots)
+        return held, trained.bind(roots, held.tables)
 
     unread = []
     try:
-        binding = bound()
+        held, binding = bound()
     except (DataError, ModelingError) as error:
         # The objective may read labels that other constraints' data lack, or code that a loaded solution lacks.
         if len(subjects) == 1 or (named is None and isinstance(error, DataError)):
@@ -73,8 +91,9 @@ def certify(
         unread.append(Row(name="objective", note=f"Not measured: {error}"))
         del subjects["objective"]
     if unread:
-        binding = bound()
-    report = certificate(trained, named, *measured(binding, subjects, declared, method), delta)
+        held, binding = bound()
+    claims, rule = measured(binding, held.draws, subjects, declared, method)
+    report = certificate(trained, named, held, claims, rule, delta, Selection())
     return replace(report, rows=(*unread, *report.rows))
 
 
@@ -87,8 +106,7 @@ def as_tested(trained: Trained, named: Mapping[str, Comparison] | None) -> dict[
     subjects: dict[str, Comparison | Node] = {"objective": statement.objective}
     for name, comparison in statement.constraints.items():
         if comparison.per_row:
-            tolerance = trained.standings[name].tolerance if named is None else 0.0
-            breaks = node(Compare(">"), comparison.worst_entry, constant(tolerance))
+            breaks = node(Compare(">"), comparison.worst_entry, constant(0.0))
             comparison = Comparison(mean(breaks, comparison.condition), "<=", constant(0.0))
         subjects[name] = comparison
     return subjects
@@ -107,12 +125,13 @@ def _roots(subject: Comparison | Node) -> list[Node]:
 
 def measured(
     binding: Binding,
+    draws: Mapping[str, ops.Draws],
     subjects: Mapping[str, Comparison | Node],
     declared: Mapping[str, Interval],
     method: str = "auto",
 ) -> tuple[list[Claim], Rule]:
     """Every row of a report as a claim about the binding's tables."""
-    measurement = Measurement(binding, roots_of(subjects), use_hoeffding=method == "hoeffding")
+    measurement = Measurement(binding, draws, roots_of(subjects), use_hoeffding=method == "hoeffding")
     readers = [MeasuredReader(measurement, name, each, declared[name]) for name, each in subjects.items()]
     return [claim for reader in readers for claim in reader.claims()], Rule(measurement.are_independent)
 
@@ -120,17 +139,17 @@ def measured(
 def certificate(
     trained: Trained,
     named: Mapping[str, Comparison] | None,
+    held: Holdout,
     claims: Sequence[Claim],
     rule: Rule,
     delta: float,
-    candidates: int = 1,
+    selection: Selection,
 ) -> Report:
-    """The report. For a model chosen among several on these rows, the bounds shown cover all the candidates.
+    """Judge each claim, and gather the report.
 
     "Holds" needs every row to pass, so if any is false, passing that one alone has probability at most delta.
     """
     signed_rows = sum(claim.formula.tests(-side) for claim in claims if claim.sense for side in claim.sides)
-    levels = Levels(delta, delta / max(signed_rows, 1) / candidates, delta / candidates)
     written = trained.statement.constraints if named is None else named
     rows = []
     for claim in claims:
@@ -139,10 +158,10 @@ def certificate(
             tolerance = trained.standings[name].tolerance
         else:
             tolerance = TOLERANCE * (abs(claim.limit or 0) or 1)
-        row = judged(claim, rule, levels, tolerance)
+        row = judged(claim, rule, selection.levels(name, delta, signed_rows), tolerance)
         rows.append(_as_always(row) if name in written and written[name].per_row else row)
     notes = [_PROMISE, *([GAFFKE] if any("Gaffke" in row.method for row in rows) else [])]
-    return gathered(TITLE, delta, rows, [*HELD_OUT, *_circumstances(trained, claims)], notes)
+    return gathered(TITLE, delta, rows, [*held.assumptions, *_circumstances(trained, claims)], notes)
 
 
 def _as_always(row: Row) -> Row:
@@ -164,6 +183,12 @@ def _circumstances(trained: Trained, claims: Sequence[Claim]) -> list[str]:
         found.append("declared: Tables of different lengths are independent of each other.")
     keyings = dict.fromkeys(each.keys for each in find(roots, ops.Mean) if each.keys)
     found += dict.fromkeys(_groups_covered(trained.memory, keys) for keys in keyings)
+    found += [
+        each
+        for reader in readers
+        if isinstance(reader, MeasuredReader)
+        for each in reader.measurement.assumed
+    ]
     if any(reader.is_attacked for reader in readers):
         found.append(ATTACKED)
     if find(roots, ops.Noise):

@@ -13,9 +13,10 @@ from cslmodel._compiler.analysis import population_facts
 from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.forms import combination
 from cslmodel._compiler.judging import judge
+from cslmodel._compiler.provenance import units_of
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
-from cslmodel._data import as_table, fingerprint
+from cslmodel._data import as_table, digest
 from cslmodel._errors import BackendError, UnboundedError, listing
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator
@@ -91,10 +92,12 @@ class _Part:
 class RowLagrangian:
     """For a problem with no `refusal`. The binding holds the objective's table."""
 
-    def __init__(self, trained: Trained, binding: Binding, declared: Mapping[str, Interval]) -> None:
+    def __init__(
+        self, trained: Trained, binding: Binding, draws: ops.Draws, declared: Mapping[str, Interval]
+    ) -> None:
         self._trained, self._binding, self._declared = trained, binding, declared
         ((self._distribution, self._table),) = binding.tables.items()
-        self._objective = _objective(trained)
+        self._objective, self._draws = _objective(trained), draws
         self.assumptions: tuple[str, ...] = ()
         self.obstacle = (
             "A minimum could not be proved; it may be unbounded on these rows. A ridge term helps."
@@ -122,10 +125,12 @@ class RowLagrangian:
         statement = self._statement(names)
         ranks = self._ranks()
         # The table joins the seed, since weights that never change are not random ones.
-        rng = np.random.default_rng([seed, fingerprint(self._table, columns).total])
+        rng = np.random.default_rng([seed, digest(self._table, columns)])
         for _ in range(draws):
-            spare, *_ = weights = rng.dirichlet(np.ones(len(ranks) + 1))
-            weighted = [weights[1:][ranks] * part.prices for part in self._parts]
+            shares = rng.dirichlet(np.ones(ranks.max() + 2))
+            weights = np.append(shares[0] * (self._draws.unit_rows or 1), shares[1:][ranks])
+            weights /= weights.sum()
+            spare, weighted = weights[0], [weights[1:] * part.prices for part in self._parts]
             offset = sum(
                 each.sum() * part.form.constant for each, part in zip(weighted, self._parts, strict=True)
             )
@@ -190,7 +195,9 @@ class RowLagrangian:
         return Statement(reduce(lambda a, b: node(Add(), a, b), scaled), False, self._domain)
 
     def _ranks(self) -> Array:
-        """A place for each row that does not depend on the order of the table."""
+        """Number each row's draw, in a way that does not depend on the order of the table."""
+        if self._draws.unit is not None:
+            return units_of(self._table, self._draws)[0].astype(np.intp)
         values = [each.args[0] for part in self._parts for each in part.form.means]
         keys = [*Evaluator(self._binding).rows(values), *(part.prices for part in self._parts)]
         return np.argsort(np.lexsort(np.round(keys, 10)))

@@ -1,7 +1,8 @@
-"""Held-out rows: refusing those that shaped the model, and measuring each mean on the rest."""
+"""The means of a statement, measured on held-out rows."""
 
-import zlib
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -9,12 +10,11 @@ import numpy as np
 
 from cslmodel._atoms import Interval
 from cslmodel._atoms.arrays import Array, flat
-from cslmodel._compiler.trained import Trained
-from cslmodel._data import Fingerprint, Table, as_table, fingerprint
+from cslmodel._compiler.provenance import units_of
+from cslmodel._data import digest, share_rows
 from cslmodel._errors import DataError
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Evaluator, means_in
-from cslmodel._evaluation.fitting import is_sampler, sources
 from cslmodel._evaluation.groups import members
 from cslmodel._language import ops
 from cslmodel._language.conditions import split_condition
@@ -27,50 +27,31 @@ from .._claims.formulas import Formula, Mean
 from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
 from .._intervals.means import Ratio, Sample
+from .holdout import STREAM
 
-# Sets the random streams of a certificate apart from those of training.
-_STREAM = 0xCE27
-
-
-def fresh_tables(trained: Trained, data: Any, roots: Sequence[Node]) -> dict[str, Table]:
-    """The tables that the roots read. A sampler is drawn from once, with the trained models."""
-    tables = {
-        name: _drawn(trained, name, source) if is_sampler(source) else as_table(source)
-        for name, source in sources(data, roots).items()
-    }
-    refuse_seen(trained.fingerprints, tables)
-    return tables
-
-
-def _drawn(trained: Trained, name: str, sampler: Any) -> Table:
-    import torch
-
-    from cslmodel._models.torch_modules import to_module
-    from cslmodel.backends._torch.randomness import private_randomness
-    from cslmodel.backends._torch.samplers import draw
-
-    modules = {key: to_module(value, torch.get_default_dtype()) for key, value in trained.parameters.items()}
-    with private_randomness(trained.seed + _STREAM + zlib.crc32(name.encode()), torch.device("cpu")):
-        return draw(name, sampler, modules, [trained.seed, _STREAM, _STREAM, _STREAM])
-
-
-def refuse_seen(fingerprints: Sequence[Fingerprint], tables: Mapping[str, Table]) -> None:
-    for name, table in tables.items():
-        for seen in fingerprints:
-            if (is_same := seen.matches(table)) or seen.overlaps(table):
-                which = f"The table for {name!r}" if len(tables) > 1 else "This table"
-                raise DataError(
-                    f"{which} {'has the same rows as' if is_same else 'shares many rows with'} one that shaped "
-                    "the model, in training or in choosing a limit, so it cannot vouch for the model. "
-                    "Pass held-out rows that played no part."
-                )
+_APART = "estimated: No unit has rows in two of the groups that are compared, as none of these has."
 
 
 class Measurement:
     """What each mean averages, row by row, from one pass over each table."""
 
-    def __init__(self, binding: Binding, roots: Sequence[Node], *, use_hoeffding: bool = False) -> None:
-        self.binding, self.use_hoeffding = binding, use_hoeffding
+    def __init__(
+        self,
+        binding: Binding,
+        declared: Mapping[str, ops.Draws],
+        roots: Sequence[Node],
+        *,
+        use_hoeffding: bool = False,
+    ) -> None:
+        self.binding, self.declared, self.use_hoeffding = binding, declared, use_hoeffding
+        #: What the bounds have taken from these rows to hold of the population.
+        self.assumed: set[str] = set()
+        self._units = {
+            name: units_of(table, declared[name])
+            for name, table in binding.tables.items()
+            if name in declared and declared[name].unit is not None
+        }
+        self._scopes: dict[Scope, Array | slice] = {}
         self._values: dict[Node, Array] = {}
         self._rows: dict[tuple[object, ...], list[Array | slice]] = {}
         wanted: dict[str | None, dict[Node, None]] = {}
@@ -80,31 +61,55 @@ class Measurement:
             wanted.setdefault(value.distribution, {}).update(dict.fromkeys(reads))
         # Noise must be as fresh as the rows are, yet one call must give one answer.
         random = find(roots, ops.Noise | ops.WorstCase)
-        marks = [fingerprint(table, table.names).total for table in binding.tables.values() if random]
-        evaluator = Evaluator(binding, seed=_STREAM + sum(marks))
+        marks = [digest(table, table.names) for table in binding.tables.values() if random]
+        evaluator = Evaluator(binding, seed=STREAM + sum(marks))
         for nodes in map(list, wanted.values()):
             self._values.update(zip(nodes, map(flat, evaluator.rows(nodes)), strict=True))
 
     def draws(self, place: Place) -> Floats:
         """The values in the rows that count towards this mean, in the table's order."""
         value = place.node.args[0]
-        rows = self._partition(place.node)[place.group]
+        rows = self.partition(place.node)[place.group]
         return _defined(value, np.asarray(self._values[value][rows, place.entry], dtype=np.float64))
 
     def scope(self, place: Place) -> Scope:
         value, condition, keys = mean_parts(place.node)
         assert value.distribution is not None
-        return Scope(
-            value.distribution, condition, keys, self.binding.groups.get(place.node, [None])[place.group]
-        )
+        group = self.binding.groups.get(place.node, [None])[place.group]
+        scope = Scope(value.distribution, condition, keys, group)
+        self._scopes[scope] = self.partition(place.node)[place.group]
+        return scope
 
     def are_independent(self, a: Scope, b: Scope) -> bool:
         if a.distribution == b.distribution:
-            return are_exclusive(a, b)
+            return are_exclusive(a, b) and self.are_apart([self._scopes[a], self._scopes[b]], a.distribution)
         # Tables of one length may be the same rows twice, or one a changed copy of the other.
-        return len(self.binding.tables[a.distribution]) != len(self.binding.tables[b.distribution])
+        first, second = (self.binding.tables[each.distribution] for each in (a, b))
+        units = [set(self._units.get(each.distribution, ((), ()))[1]) for each in (a, b)]
+        return (
+            len(first) != len(second)
+            and units[0].isdisjoint(units[1])
+            and not share_rows(first, second, first.names)
+        )
 
-    def _partition(self, mean: Node) -> list[Array | slice]:
+    def are_apart(self, parts: Sequence[Array | slice], distribution: str) -> bool:
+        """Whether these disjoint sets of rows share no unit either."""
+        if distribution not in self._units:
+            return True
+        present = np.concatenate([np.unique(self._units[distribution][0][rows]) for rows in parts])
+        if apart := len(np.unique(present)) == len(present):
+            self.assumed.add(_APART)
+        return apart
+
+    def by_draw(self, scope: Scope, *columns: Floats) -> list[Floats]:
+        """Values in a scope's rows, summed over each unit that has some there."""
+        if scope.distribution not in self._units:
+            return list(columns)
+        codes = self._units[scope.distribution][0][self._scopes[scope]]
+        present = np.bincount(codes) > 0
+        return [np.bincount(codes, values)[present] for values in columns]
+
+    def partition(self, mean: Node) -> list[Array | slice]:
         """The rows of each group."""
         value, condition, keys = mean_parts(mean)
         groups = self.binding.groups.get(mean, (None,))
@@ -141,6 +146,7 @@ class MeasuredReader(Reader):
         super().__init__(measurement.binding, name, subject, declared)
         self.measurement = measurement
         self._means: dict[Place, Mean] = {}
+        self._apart: dict[Node, bool] = {}
 
     def groups(self, of: Node) -> Sequence[Group]:
         return self.binding.groups[of]
@@ -167,14 +173,33 @@ class MeasuredReader(Reader):
         (above, above_range), (below, below_range) = self._summed(top), self._summed(bottom)
         if below_range.low < 0:
             return None
-        return Mean(Ratio(above, below, above_range, below_range), scopes.pop(), "Gaffke")
+        scope = scopes.pop()
+        return Mean(self._ratio(scope, above, below, above_range, below_range), scope, "Gaffke")
 
     def _mean(self, terms: Terms, scope: Scope) -> Mean:
         values, span = self._summed(terms)
-        is_rate = len(terms) == 1 and terms[0][1].node.args[0].event
-        use_hoeffding = self.measurement.use_hoeffding
+        mean, use_hoeffding = terms[0][1].node, self.measurement.use_hoeffding
+        if self.measurement.declared[scope.distribution].unit is not None:
+            # The mean over rows is the units' mean total over their mean number of rows.
+            ratio = self._ratio(scope, values, np.ones(len(values)), span, Interval(1, 1))
+            if mean not in self._apart:
+                parts = self.measurement.partition(mean)
+                self._apart[mean] = len(parts) == 1 or self.measurement.are_apart(parts, scope.distribution)
+            evidence = replace(ratio, suits_disc=self._apart[mean] and not use_hoeffding)
+            return Mean(evidence, scope, f"{'Hoeffding' if use_hoeffding else 'Gaffke'} on units")
+        is_rate = len(terms) == 1 and mean.args[0].event
         method = "Hoeffding" if use_hoeffding else "Clopper-Pearson" if is_rate else "Gaffke"
         return Mean(Sample(values, span.low, span.high, use_hoeffding), scope, method)
+
+    def _ratio(
+        self, scope: Scope, top: Floats, bottom: Floats, top_range: Interval, bottom_range: Interval
+    ) -> Ratio:
+        draws = self.measurement.declared[scope.distribution]
+        most_rows = 1 if draws.unit is None else draws.unit_rows or math.inf
+        above, below = self.measurement.by_draw(scope, top, bottom)
+        return Ratio(
+            above, below, top_range, bottom_range, len(top), most_rows, self.measurement.use_hoeffding
+        )
 
     def _summed(self, terms: Terms) -> tuple[Floats, Interval]:
         total: Any = 0.0

@@ -8,6 +8,9 @@ Dirichlet weights D over the held-out rows and one more slot, and let
 At the population's optimum the mean of L, plus the regulariser, is at most P* by weak duality; and V is no
 more than Gaffke's weighted mean there. So the k-th smallest of R draws exceeds P* with probability at most
 k / (R + 1). The derivation is this project's own.
+
+Rows in units share their unit's weight. The spare slot then stands for a unit of the most rows, all at the floor,
+and the weights are scaled to sum to 1, which is the same argument for a ratio of two means.
 """
 
 import math
@@ -24,9 +27,9 @@ from .._arguments import check_probability
 from .._claims.ranges import LossBound, declared_ranges
 from .._claims.verdicts import Levels, judged
 from .._report import Report, Row, gathered
-from .certify import GAFFKE, HELD_OUT, as_tested, measured, roots_of
+from .certify import GAFFKE, as_tested, measured, roots_of
+from .holdout import Holdout
 from .lagrangian import RowLagrangian, refusal
-from .measuring import fresh_tables
 
 _TITLE = "Distance from the best model"
 _METHOD = "Gaffke on the dual"
@@ -48,19 +51,22 @@ def optimality(trained: Trained, data: Any, *, delta: float, loss_bound: LossBou
     subjects = as_tested(trained, None)
     declared = declared_ranges(loss_bound, trained.statement.constraints)
     if reason := refusal(trained):
-        rows = [Row(name=name, verdict="undetermined", note=reason) for name in ("optimum", "gap")]
-        return gathered(_TITLE, delta, rows, (), ())
+        return _undetermined(reason, delta)
 
     # Constraints on other distributions get no multiplier, so their tables are not read.
     own = distributions([trained.statement.objective])
     roots = roots_of(
         {name: each for name, each in subjects.items() if distributions(roots_of({name: each})) in (own, [])}
     )
-    binding = trained.bind(roots, fresh_tables(trained, data, roots))
-    (claim,), rule = measured(binding, {"objective": subjects["objective"]}, declared)
+    held = Holdout.fresh(trained, data, roots)
+    binding, drawn = trained.bind(roots, held.tables), held.draws[own[0]]
+    (claim,), rule = measured(binding, held.draws, {"objective": subjects["objective"]}, declared)
     objective = judged(claim, rule, Levels(delta / 2, delta / 2, delta / 2), tolerance=0)
 
-    lagrangian = RowLagrangian(trained, binding, declared)
+    if drawn.unit is not None and drawn.unit_rows is None:
+        return _undetermined(objective.note, delta)
+
+    lagrangian = RowLagrangian(trained, binding, drawn, declared)
     values = sorted(lagrangian.minima(draws, int(seed)))
     least = values[math.floor((draws + 1) * delta / 2 + 1e-9) - 1]
     optimum = Row(name="optimum", method=_METHOD, count=objective.count, assumptions=lagrangian.assumptions)
@@ -79,4 +85,9 @@ def optimality(trained: Trained, data: Any, *, delta: float, loss_bound: LossBou
         *lagrangian.notes,
         GAFFKE,
     ]
-    return gathered(_TITLE, delta, [objective, optimum, gap], HELD_OUT, notes)
+    return gathered(_TITLE, delta, [objective, optimum, gap], held.assumptions, notes)
+
+
+def _undetermined(reason: str, delta: float) -> Report:
+    rows = [Row(name=name, verdict="undetermined", note=reason) for name in ("optimum", "gap")]
+    return gathered(_TITLE, delta, rows, (), ())

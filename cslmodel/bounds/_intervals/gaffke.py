@@ -41,6 +41,10 @@ class DirichletMean:
     def _tail(self) -> Tail:
         return (spline_tail if len(self._values) <= _MOST_FOR_SPLINE else contour_tail)(self._values)
 
+    def chance_above(self, point: float) -> float:
+        """Pr[M > point], for a point between the least value and the largest."""
+        return self._tail((point - self._centre) / self._scale)[0]
+
     def exceeded_with(self, levels: Floats) -> Floats:
         """The points that M exceeds with these probabilities, none of them under `SMALLEST_LEVEL`.
 

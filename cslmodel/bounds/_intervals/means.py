@@ -1,7 +1,7 @@
 """One-sided confidence bounds on a mean, and the disc on which two independent ones are combined."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Protocol
 
@@ -12,6 +12,8 @@ from cslmodel._atoms import Interval
 from .gaffke import SMALLEST_LEVEL, DirichletMean, Floats
 
 _DISC_STEPS = 128
+#: Rounding a bound up to a grid of so many steps costs about 1% of its width.
+_GRID_STEPS = 48
 
 
 def clopper_pearson(events: int, count: int, levels: Floats) -> Floats:
@@ -100,6 +102,12 @@ class Sample:
     def roughly(self, levels: Floats) -> Floats:
         return self.upper(levels) if self.use_hoeffding else _normal(self.mean, self.error, levels)
 
+    def chance_above(self, point: float) -> float:
+        """The least level at which Gaffke's bound is at most `point`."""
+        if not self.values[0] < point < self.high < math.inf:
+            return float(point < self.high)
+        return self._dirichlet_mean.chance_above(point)
+
     @cached_property
     def _dirichlet_mean(self) -> DirichletMean:
         return DirichletMean(np.append(self.values, self.high))
@@ -107,20 +115,22 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Ratio:
-    """E[a] / E[b] on the same rows, with b never negative: a weighted mean.
+    """E[a] / E[b] on the same rows, with b never negative: a weighted mean, or a mean over the rows of units.
 
     It is below c just when E[a - c b] is below 0, and Gaffke's bound on that falls as c rises.
     """
 
+    #: One entry for each independent draw: a row's values, or their sums over a unit's rows.
     top: Floats
     bottom: Floats
+    #: Of one row's values.
     top_range: Interval
     bottom_range: Interval
-    suits_disc = False
-
-    @property
-    def count(self) -> int:
-        return len(self.top)
+    #: The rows behind all the draws, and the most that one draw of the population can have.
+    count: int
+    most_rows: float = 1
+    use_hoeffding: bool = False
+    suits_disc: bool = False
 
     @property
     def low(self) -> float:
@@ -140,17 +150,26 @@ class Ratio:
 
     @cached_property
     def negated(self) -> "Ratio":
-        return Ratio(-self.top, self.bottom, -self.top_range, self.bottom_range)
+        return replace(self, top=-self.top, top_range=-self.top_range)
 
     def upper(self, levels: Floats) -> Floats:
-        return np.array([min(self._upper(level), self.high) for level in levels])
+        if len(levels) <= 2:
+            return np.array([min(self._upper(level), self.high) for level in levels])
+        # One p-value at each point of a grid serves all the levels, and each takes the next point up.
+        least, most = self.upper(np.array([levels.max(), levels.min()]))
+        bounds = np.full(len(levels), most)
+        if least < most < math.inf:
+            for ratio in np.linspace(least, most, _GRID_STEPS, endpoint=False)[::-1]:
+                bounds[levels >= max(self._excess(ratio).chance_above(0), SMALLEST_LEVEL)] = ratio
+        return bounds
 
     def roughly(self, levels: Floats) -> Floats:
-        return _normal(self.mean, self.error, levels)
+        return self.upper(levels) if self.use_hoeffding else _normal(self.mean, self.error, levels)
 
     def _excess(self, ratio: float) -> Sample:
-        span = self.top_range - self.bottom_range.scaled(ratio)
-        return Sample((self.top - ratio * self.bottom).clip(span.low, span.high), span.low, span.high)
+        span = (self.top_range - self.bottom_range.scaled(ratio)) * Interval(1, self.most_rows)
+        values = (self.top - ratio * self.bottom).clip(span.low, span.high)
+        return Sample(values, span.low, span.high, self.use_hoeffding)
 
     def _upper(self, level: float) -> float:
         from scipy.optimize import brentq
@@ -163,7 +182,7 @@ class Ratio:
             return math.inf
         if excess(self.mean) <= 0:
             return self.mean
-        step = 1.5 * excess(self.mean) / (math.fsum(self.bottom) / self.count)
+        step = 1.5 * excess(self.mean) / (math.fsum(self.bottom) / len(self.bottom))
         for reach in step * 4.0 ** np.arange(8 if math.isfinite(step) else 0):
             if excess(self.mean + reach) < 0:
                 return brentq(excess, self.mean, self.mean + reach, xtol=1e-6 * step) + 2e-6 * step

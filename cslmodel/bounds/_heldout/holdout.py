@@ -1,0 +1,185 @@
+"""Held-out rows: setting them aside, refusing those that are no evidence, and spending them."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.program import Program
+from cslmodel._compiler.provenance import check_units, columns_in, dependence, fingerprints, units_of
+from cslmodel._compiler.trained import Trained
+from cslmodel._data import Fingerprint, Table, as_table, digest, share_rows
+from cslmodel._errors import DataError
+from cslmodel._evaluation.fitting import is_sampler, sources
+from cslmodel._language.distributions import declarations
+from cslmodel._language.nodes import Node
+from cslmodel._language.ops import Draws
+
+Tables = Mapping[str, Table]
+
+#: Sets the random streams of a certificate apart from those of training.
+STREAM = 0xCE27
+_REMEDIES = (
+    "If the rows were oversampled, split first and oversample only those for training, or use weights. If they "
+    "come in units, such as customers, write Distribution(unit=column, unit_rows=most). If they repeat by chance, "
+    "write Distribution(independent=True)."
+)
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Tables whose rows, or units, can be taken for independent draws from their distributions."""
+
+    tables: Tables
+    draws: Mapping[str, Draws]
+    #: The tables that these were split from; none if the user set them aside.
+    whole: Tables = field(default_factory=dict)
+
+    @staticmethod
+    def of(tables: Tables, roots: Sequence[Node], draws: Mapping[str, Draws]) -> Holdout:
+        """Take rows that the user set aside."""
+        check_units(draws, tables)
+        for name, table in tables.items():
+            if reason := dependence(roots, table, draws[name]):
+                raise DataError(f"{_which(name, tables)} may not hold independent rows. {reason} {_REMEDIES}")
+        return Holdout(tables, draws)
+
+    @staticmethod
+    def fresh(trained: Trained, data: Any, roots: Sequence[Node]) -> Holdout:
+        """Take the tables that the roots read, if they played no part in training. A sampler is drawn from once."""
+        written = [*trained.statement.all_roots, *roots]
+        tables = {
+            name: _drawn(trained, name, source) if is_sampler(source) else as_table(source)
+            for name, source in sources(data, roots).items()
+        }
+        draws = declarations(written, data)
+        Holdout(tables, draws).refuse(trained.fingerprints)
+        return Holdout.of(tables, written, draws)
+
+    def split(self, roots: Sequence[Node], share: float, seed: int) -> tuple[Tables, Holdout]:
+        """Set this share of the draws aside at random, and give the rest too.
+
+        Tables of one length or of one unit are split alike, so that a draw given twice cannot land on both sides.
+        """
+        alike: dict[object, list[str]] = {}
+        for name, table in self.tables.items():
+            unit = self.draws[name].unit
+            alike.setdefault(len(table) if unit is None else ("unit", unit), []).append(name)
+        kept, held = {}, {}
+        for names in alike.values():
+            places, count = self._places(names)
+            # One fixed permutation of a sorted table is not a random one, so the tables join the seed.
+            marks = {digest(self.tables[name], columns_in(roots, self.tables[name])) for name in names}
+            aside = np.random.default_rng([seed, *sorted(marks)]).permutation(count) < round(share * count)
+            for name in names:
+                table, chosen = self.tables[name], aside[places[name]]
+                if chosen.all() or not chosen.any():
+                    kind = "rows" if self.draws[name].unit is None else "units"
+                    raise DataError(
+                        f"Setting aside {share:g} of {count:,} {kind} leaves one side empty. Supply more {kind}."
+                    )
+                kept[name], held[name] = table.take(~chosen), table.take(chosen)
+        return kept, Holdout(held, self.draws, self.tables)
+
+    def _places(self, names: Sequence[str]) -> tuple[dict[str, Array], int]:
+        """Number the draws behind tables that are split alike. Gives each row's number, and how many there are."""
+        if self.draws[names[0]].unit is None:
+            count = len(self.tables[names[0]])
+            return dict.fromkeys(names, np.arange(count)), count
+        numbers: dict[object, int] = {}
+        places = {}
+        for name in names:
+            codes, units = units_of(self.tables[name], self.draws[name])
+            places[name] = np.array([numbers.setdefault(unit, len(numbers)) for unit in units])[codes]
+        return places, len(numbers)
+
+    def refuse(self, marks: Iterable[Fingerprint]) -> None:
+        """Raise if these rows, or the tables that they were split from, are among those marked."""
+        for seen, tables in product(marks, (self.tables, self.whole)):
+            for name, table in tables.items():
+                draws, remedy = self.draws[name], "Pass held-out rows that played no part."
+                if seen.matches(table):
+                    fault = "has the same rows as"
+                elif seen.overlaps(table, independent=draws.independent):
+                    fault = "shares many rows with"
+                elif (
+                    seen.unit in table.names and not draws.independent and seen.shares_units(table, seen.unit)
+                ):
+                    fault = f"shares values of {seen.unit!r} with"
+                    remedy = "Split by that column, so that each unit is on one side."
+                    remedy += f" {_REMEDIES}" * (draws.unit is None)
+                else:
+                    continue
+                raise DataError(
+                    f"{_which(name, tables)} {fault} one that shaped the model, in training or in choosing a limit, "
+                    f"so it cannot vouch for the model. {remedy}"
+                )
+
+    def require_apart(self, program: Program) -> None:
+        """Refuse rows that are in a training table. A split keeps them out of their own, but not of the others."""
+        binding, remedy = program.binding, "Pass held-out rows that played no part."
+        read = binding.memory.columns_read(program.statement.roots)
+        for name, columns in read.items():
+            self.tables[name].require(columns)
+        if self.whole:
+            remedy = "Write a subgroup as a condition, with .given, or split the tables yourself and pass holdout=."
+        else:
+            self.refuse(fingerprints(program))
+        for (trained, columns), (name, table) in product(read.items(), self.tables.items()):
+            if self.whole and trained == name:
+                continue
+            if share_rows(binding.tables[trained], table, columns, independent=self.draws[name].independent):
+                raise DataError(
+                    f"Many held-out rows of {name!r} are among the training rows of {trained!r}, which shaped the "
+                    f"model, so they cannot vouch for it. {remedy}"
+                )
+
+    def spent(self, program: Program) -> list[Fingerprint]:
+        """Mark these rows. Whoever picks a model by its figures on them has let them shape it."""
+        return [*fingerprints(program, self.tables), *fingerprints(program, self.whole)]
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What a report on these rows takes for granted."""
+        drawn = {name: self.draws[name] for name in self.tables}
+        found = []
+        if not drawn or any(draws.unit is None for draws in drawn.values()):
+            found.append(
+                "The held-out rows are independent draws from the population that the model will meet."
+            )
+        for name, draws in drawn.items():
+            where = f" of {name!r}" if len(drawn) > 1 else ""
+            if draws.independent:
+                found.append(f"Rows and identifiers{where} that repeat do so by chance.")
+            elif draws.unit is not None:
+                count = len(units_of(self.tables[name], draws)[1])
+                found.append(
+                    f"The {count:,} held-out units{where}, by {draws.unit!r}, are independent draws from the "
+                    "population that the model will meet."
+                )
+                if draws.unit_rows:
+                    found.append(f"No unit{where} in the population has more than {draws.unit_rows:,} rows.")
+        found.append("The model, the limits and the method were fixed before those rows were seen.")
+        return [f"declared: {each}" for each in found]
+
+
+def _which(name: str, tables: Tables) -> str:
+    return f"The table for {name!r}" if len(tables) > 1 else "This table"
+
+
+def _drawn(trained: Trained, name: str, sampler: Any) -> Table:
+    import torch
+
+    from cslmodel._models.torch_modules import to_module
+    from cslmodel.backends._torch.randomness import private_randomness
+    from cslmodel.backends._torch.samplers import draw
+
+    modules = {key: to_module(value, torch.get_default_dtype()) for key, value in trained.parameters.items()}
+    with private_randomness(trained.seed + STREAM + zlib.crc32(name.encode()), torch.device("cpu")):
+        return draw(name, sampler, modules, [trained.seed, STREAM, STREAM, STREAM])
