@@ -1,17 +1,18 @@
 """`solve_certified`, mostly on x given y ~ N(2y, 1), where a threshold t flags 1 - Phi(t) of the negatives."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
+from scipy.stats import beta, norm
 
 import cslmodel as csl
 from benchmarks.audit import real
 from cslmodel import E, P
 from cslmodel._data import as_table
-from cslmodel._workflows.holdout import split
+from cslmodel.bounds._heldout import holdout
 
 D, t = csl.Distribution(), csl.Variable("t")
 y, flagged = D["y"] == 1, D["x"] > t
@@ -29,9 +30,9 @@ def gaussians(seed, rows=6000, shift=0.0):
     }
 
 
-def held_out_rows(table, seed=0):
-    count = len(table["x"])
-    return split({"data": as_table({"row": np.arange(count)})}, 0.3, seed)[1]["data"].numbers("row")
+def held_out_rows(table):
+    whole = holdout.Holdout({"data": as_table(table | {"row": np.arange(len(table["x"]))})}, {"data": D._draws})
+    return whole.split(PROBLEM._statement.roots, 0.3, 0)[1].tables["data"].numbers("row")
 
 
 def test_it_certifies_truly_and_at_a_small_price():
@@ -43,19 +44,47 @@ def test_it_certifies_truly_and_at_a_small_price():
     assert {solution.status for solution in solutions} == {"feasible"}
 
 
-def test_the_shown_bounds_cover_every_rung():
+def test_the_shown_bounds_cover_every_rung_and_stop_at_the_limit():
     train, held = gaussians(0), gaussians(1)
     solution = PROBLEM.solve_certified(train, holdout=held)
     row = solution.certificate["false positives"]
     flags = held["x"][held["y"] == 0] > solution.evaluate(t)
-    one_test = PROBLEM.solve({"x": [solution.evaluate(t)] * 2, "y": [0, 1]})
-    assert (row.estimate, row.count, row.limit) == (pytest.approx(flags.mean()), len(flags), 0.05)
-    same_rate = one_test.certify({"x": flags * 1}, [P[D["x"] > 0] <= 1], delta=0.05 / 11)["c0"]
-    assert row.upper == pytest.approx(same_rate.upper)
-    assert "delta / 11" in str(solution.certificate)
+    events, others, level = flags.sum(), (~flags).sum(), 0.1 * 0.05 / 11
+    assert (row.estimate, row.count, row.verdict) == (pytest.approx(flags.mean()), len(flags), "holds")
+    assert row.lower == pytest.approx(beta.ppf(level, events, others + 1))
+    assert beta.isf(0.9 * 0.05, events + 1, others) <= 0.05 == row.upper < beta.isf(level, events + 1, others)
 
 
-def test_held_out_rows_reach_neither_the_encoder_nor_the_rungs():
+def test_a_sorted_table_is_not_split_at_the_same_ranks_every_time():
+    tables = [gaussians(seed, 100) for seed in (0, 1)]
+    first, second = (held_out_rows({"x": np.sort(each["x"]), "y": each["y"]}) for each in tables)
+    assert len(first) == len(second) == 30
+    assert set(first) != set(second)
+
+
+@pytest.mark.parametrize("backend", ["newton", csl.backends.Torch(epochs=15, lr=0.05)], ids=["newton", "torch"])
+@pytest.mark.parametrize("solves", [1, 2])
+def test_ctrl_c_stops_a_ladder_and_a_sweep_at_once(backend, solves):
+    problem = csl.Problem(csl.Minimize(E[(t - D["x"]) ** 2]), {"excess": E[csl.relu(D["x"] - t)] <= 0.3})
+    for call in (
+        partial(problem.solve_certified, loss_bound={"excess": 6}),
+        partial(problem.tradeoff, constraint="excess", limits=[0.1, 0.2, 0.3]),
+    ):
+        steps, pressed = [np.inf], []
+
+        def press(entry, steps=steps, pressed=pressed):
+            steps.append(entry["step"])
+            if np.sum(np.diff(steps) <= 0) >= solves:
+                pressed.append(entry)
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            call(gaussians(0, rows=1000), backend=backend, callback=press)
+        assert len(pressed) == 1
+
+
+def test_held_out_rows_reach_neither_the_encoder_nor_the_rungs(monkeypatch):
+    monkeypatch.setattr(holdout, "digest", lambda *_: 0)  # so that both tables are split alike
     score = csl.Linear()(D.features(exclude=["y"]))
     loss = csl.cross_entropy(score, y)
     problem = csl.Problem(csl.Minimize(E[loss]), [E[loss].given(y) <= 0.3])

@@ -63,41 +63,17 @@ class Holdout:
         return Holdout.of(tables, written, draws)
 
     def split(self, roots: Sequence[Node], share: float, seed: int) -> tuple[Tables, Holdout]:
-        """Set this share of the draws aside at random, and give the rest too.
-
-        Tables of one length or of one unit are split alike, so that a draw given twice cannot land on both sides.
-        """
-        alike: dict[object, list[str]] = {}
-        for name, table in self.tables.items():
-            unit = self.draws[name].unit
-            alike.setdefault(len(table) if unit is None else ("unit", unit), []).append(name)
+        """Set this share of the draws aside at random, and give the rest too."""
         kept, held = {}, {}
-        for names in alike.values():
-            places, count = self._places(names)
-            # One fixed permutation of a sorted table is not a random one, so the tables join the seed.
-            marks = {digest(self.tables[name], columns_in(roots, self.tables[name])) for name in names}
-            aside = np.random.default_rng([seed, *sorted(marks)]).permutation(count) < round(share * count)
-            for name in names:
-                table, chosen = self.tables[name], aside[places[name]]
-                if chosen.all() or not chosen.any():
-                    kind = "rows" if self.draws[name].unit is None else "units"
-                    raise DataError(
-                        f"Setting aside {share:g} of {count:,} {kind} leaves one side empty. Supply more {kind}."
-                    )
-                kept[name], held[name] = table.take(~chosen), table.take(chosen)
+        for name, (ranks, count) in _shuffled(self.tables, self.draws, roots, seed).items():
+            aside = ranks < round(share * count)
+            if aside.all() or not aside.any():
+                kind = "rows" if self.draws[name].unit is None else "units"
+                raise DataError(
+                    f"Setting aside {share:g} of {count:,} {kind} leaves one side empty. Supply more {kind}."
+                )
+            kept[name], held[name] = self.tables[name].take(~aside), self.tables[name].take(aside)
         return kept, Holdout(held, self.draws, self.tables)
-
-    def _places(self, names: Sequence[str]) -> tuple[dict[str, Array], int]:
-        """Number the draws behind tables that are split alike. Gives each row's number, and how many there are."""
-        if self.draws[names[0]].unit is None:
-            count = len(self.tables[names[0]])
-            return dict.fromkeys(names, np.arange(count)), count
-        numbers: dict[object, int] = {}
-        places = {}
-        for name in names:
-            codes, units = units_of(self.tables[name], self.draws[name])
-            places[name] = np.array([numbers.setdefault(unit, len(numbers)) for unit in units])[codes]
-        return places, len(numbers)
 
     def refuse(self, marks: Iterable[Fingerprint]) -> None:
         """Raise if these rows, or the tables that they were split from, are among those marked."""
@@ -167,6 +143,42 @@ class Holdout:
                     found.append(f"No unit{where} in the population has more than {draws.unit_rows:,} rows.")
         found.append("The model, the limits and the method were fixed before those rows were seen.")
         return [f"declared: {each}" for each in found]
+
+
+def training_part(trained: Trained, tables: Tables) -> Tables:
+    """The rows that a split of these tables would have left for training. The caller checks that they were."""
+    roots, parts = trained.statement.all_roots, {}
+    for name, (ranks, _) in _shuffled(tables, declarations(roots), roots, trained.seed).items():
+        parts[name] = tables[name].take(ranks >= np.sort(ranks)[-trained.rows[name] :][0])
+    return parts
+
+
+def _shuffled(
+    tables: Tables, draws: Mapping[str, Draws], roots: Sequence[Node], seed: int
+) -> dict[str, tuple[Array, int]]:
+    """Put the draws in a random order. Gives each row's rank in it, and the number of draws, for each table.
+
+    Tables of one length or of one unit share an order, so that a draw given twice cannot land on both sides.
+    """
+    alike: dict[object, list[str]] = {}
+    for name, table in tables.items():
+        alike.setdefault(len(table) if draws[name].unit is None else ("unit", draws[name].unit), []).append(name)
+    found = {}
+    for kind, names in alike.items():
+        if isinstance(kind, int):
+            places, count = dict.fromkeys(names, np.arange(kind)), kind
+        else:
+            numbers: dict[object, int] = {}
+            places = {}
+            for name in names:
+                codes, units = units_of(tables[name], draws[name])
+                places[name] = np.array([numbers.setdefault(unit, len(numbers)) for unit in units])[codes]
+            count = len(numbers)
+        # One fixed permutation of a sorted table is not a random one, so the tables join the seed.
+        digests = {digest(tables[name], columns_in(roots, tables[name])) for name in names}
+        order = np.random.default_rng([seed, *sorted(digests)]).permutation(count)
+        found |= {name: (order[places[name]], count) for name in names}
+    return found
 
 
 def _which(name: str, tables: Tables) -> str:

@@ -101,7 +101,7 @@ class Measurement:
             self.assumed.add(_APART)
         return apart
 
-    def by_draw(self, scope: Scope, *columns: Floats) -> list[Floats]:
+    def by_draw(self, scope: Scope, *columns: Floats) -> list[Array]:
         """Values in a scope's rows, summed over each unit that has some there."""
         if scope.distribution not in self._units:
             return list(columns)
