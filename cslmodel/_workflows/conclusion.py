@@ -36,7 +36,7 @@ def conclude(
     """Judge the outcome, if that is not done, and warn about what deserves it."""
     memory = program.binding.memory
     program = outcome.program or program
-    judgement = judgement or judge(program, outcome.parameters, tol=outcome.tol, seed=run.seed)
+    judgement = judgement or judge(program, outcome.parameters, tol=outcome.tol, seed=run.seed, final=True)
     written = simplified(statement)
     means = means_in([root for root in written.roots if root.distribution is None])
     judgement.evaluator.summarise(means)
