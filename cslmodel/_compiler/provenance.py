@@ -1,7 +1,6 @@
 """What is known of how a table's rows were drawn, and the marks by which those rows are known again."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -77,6 +76,5 @@ def fingerprints(program: Program, tables: Mapping[str, Table] | None = None) ->
             # A thin sample of the same customers shows no repeats of its own.
             unit = repeating_identifier(table, meant=_categories(roots))
         if columns:
-            mark = partial(fingerprint, table, columns, features=features, unit=unit)
-            marks.append(table.remember(("fingerprint", columns, features, unit), mark))
+            marks.append(fingerprint(table, columns, features=features, unit=unit))
     return marks

@@ -51,7 +51,7 @@ def test_rows_shared_between_distributions_do_not_cross_the_split(chosen):
 
 def test_a_small_holdout_from_the_training_rows():
     table = rows(30_000, 0)
-    with pytest.raises(csl.DataError, match="among the training rows"):
+    with pytest.raises(csl.DataError, match="shaped the model"):
         fit(f(D["x"]), P[f(D["x"]) > 0] <= 0.9).solve_certified(
             table, holdout={name: column[:100] for name, column in table.items()}
         )

@@ -49,7 +49,9 @@ def test_the_bound_is_the_quantile_of_a_ratio_of_dirichlet_sums():
     row = NO_MODEL.solve().certify(table, [P[U["event"]] <= 0.8])["c0"]
     weights = np.random.default_rng(0).dirichlet(np.ones(6), 400_000)
     upper, lower = (weights @ np.append(events, spare) / (weights @ np.append(sizes, 5)) for spare in (5, 0))
-    assert (row.lower, row.upper) == pytest.approx((np.quantile(lower, 0.05), np.quantile(upper, 0.95)), abs=2e-3)
+    assert (row.lower, row.upper) == pytest.approx(
+        (np.quantile(lower, 0.05), np.quantile(upper, 0.95)), abs=2e-3
+    )
     assert row.upper == pytest.approx(0.756565, abs=3e-6)
     assert (row.estimate, row.count, row.verdict) == (pytest.approx(0.4), 15, "holds")
 
@@ -62,7 +64,9 @@ def test_a_unit_of_equal_rows_counts_once(copies):
     exact, textbook = (
         NO_MODEL.solve().certify(table, [rate <= 1], method=method)["c0"] for method in ("auto", "hoeffding")
     )
-    assert (exact.lower, exact.upper) == pytest.approx((beta.ppf(0.05, 30, 171), beta.ppf(0.95, 31, 170)), abs=1e-6)
+    assert (exact.lower, exact.upper) == pytest.approx(
+        (beta.ppf(0.05, 30, 171), beta.ppf(0.95, 31, 170)), abs=1e-6
+    )
     assert textbook.upper == pytest.approx(0.15 + np.sqrt(np.log(20) / 400), abs=1e-6)
 
 
@@ -71,7 +75,9 @@ def test_many_levels_at_once_err_upwards_and_only_a_little():
     sizes = rng.integers(1, 6, 300) * 1.0
     ratio = Ratio(rng.binomial(sizes.astype(int), 0.2) * 1.0, sizes, Interval(0, 1), Interval(1, 1), 0, 5)
     levels = np.geomspace(0.01, 0.5, 9)
-    alone = np.array([brentq(lambda c, p=p: ratio._excess(c).upper(np.array([p]))[0], 0.1, 0.5) for p in levels])
+    alone = np.array(
+        [brentq(lambda c, p=p: ratio._excess(c).upper(np.array([p]))[0], 0.1, 0.5) for p in levels]
+    )
     assert (ratio.upper(levels) >= alone - 1e-9).all()
     assert (ratio.upper(levels) <= alone + 0.025 * np.ptp(alone)).all()
 
@@ -112,14 +118,19 @@ def test_a_split_keeps_each_unit_whole_in_every_table():
     tables = {"a": as_table(panel(0, 400)), "b": as_table(panel(0, 400)[100:])}
     whole = Holdout(tables, dict.fromkeys(tables, D._draws))
     kept, held = whole.split([D["x"]._node], 0.3, seed=0)
-    sides = [{unit for table in side.values() for unit in table.numbers("customer")} for side in (kept, held.tables)]
+    sides = [
+        {unit for table in side.values() for unit in table.numbers("customer")}
+        for side in (kept, held.tables)
+    ]
     assert [len(side) for side in sides] == [280, 120]
     assert sides[0].isdisjoint(sides[1])
 
 
 def test_a_tradeoff_holds_out_whole_units():
     """A customer's label is a coin, and its level tells it: only a split by rows could learn that."""
-    rows = panel(0, 150).assign(y=lambda rows: rows["customer"] % 2 == 0, level=lambda rows: pd.Categorical(rows["customer"]))
+    rows = panel(0, 150).assign(
+        y=lambda rows: rows["customer"] % 2 == 0, level=lambda rows: pd.Categorical(rows["customer"])
+    )
     guess = f(D.features(["level"]))
     loss = E[csl.cross_entropy(guess, y)] + 1e-5 * csl.sum_squares(f.weights)
     problem = csl.Problem(csl.Minimize(loss), {"size": csl.sum_squares(f.weights) <= 1})
@@ -187,7 +198,7 @@ def test_oversampled_rows_are_refused_unless_they_only_train():
         problem.solve(test).certify,
         lambda rows: problem.tradeoff(rows, "rate", [0.5], holdout=0.3),
     ):
-        with pytest.raises(csl.DataError, match="split first.*weights.*unit=.*independent=True"):
+        with pytest.raises(csl.DataError, match=r"split first.*weights.*unit=.*independent=True"):
             call(balanced)
     assert problem.solve_certified(balanced, holdout=test).certificate.verdict == "holds"
     vouched = problem.solve(test).certify({csl.Distribution(independent=True): balanced})
@@ -197,10 +208,10 @@ def test_oversampled_rows_are_refused_unless_they_only_train():
 def test_an_undeclared_identifier_that_repeats_is_ambiguous():
     plain, rows = csl.Distribution(), panel(0).rename(columns={"customer": "customer_id"})
     problem = csl.Problem(csl.Minimize(E[(t - plain["x"]) ** 2]), [P[plain["x"] > t] <= 0.9])
-    with pytest.raises(csl.DataError, match="'customer_id'.*unit=.*independent=True"):
+    with pytest.raises(csl.DataError, match=r"'customer_id'.*unit=.*independent=True"):
         problem.solve_certified(rows)
     thin = rows.drop_duplicates("customer_id")[:300]
-    with pytest.raises(csl.DataError, match="shares values of 'customer_id'.*unit="):
+    with pytest.raises(csl.DataError, match=r"shares values of 'customer_id'.*unit="):
         problem.solve(rows.drop(thin.index)).certify(thin)
 
 

@@ -31,7 +31,9 @@ def gaussians(seed, rows=6000, shift=0.0):
 
 
 def held_out_rows(table):
-    whole = holdout.Holdout({"data": as_table(table | {"row": np.arange(len(table["x"]))})}, {"data": D._draws})
+    whole = holdout.Holdout(
+        {"data": as_table(table | {"row": np.arange(len(table["x"]))})}, {"data": D._draws}
+    )
     return whole.split(PROBLEM._statement.roots, 0.3, 0)[1].tables["data"].numbers("row")
 
 
@@ -45,14 +47,18 @@ def test_it_certifies_truly_and_at_a_small_price():
 
 
 def test_the_shown_bounds_cover_every_rung_and_stop_at_the_limit():
-    train, held = gaussians(0), gaussians(1)
-    solution = PROBLEM.solve_certified(train, holdout=held)
-    row = solution.certificate["false positives"]
-    flags = held["x"][held["y"] == 0] > solution.evaluate(t)
-    events, others, level = flags.sum(), (~flags).sum(), 0.1 * 0.05 / 11
-    assert (row.estimate, row.count, row.verdict) == (pytest.approx(flags.mean()), len(flags), "holds")
-    assert row.lower == pytest.approx(beta.ppf(level, events, others + 1))
-    assert beta.isf(0.9 * 0.05, events + 1, others) <= 0.05 == row.upper < beta.isf(level, events + 1, others)
+    uppers, level = [], 0.1 * 0.05 / 11
+    for held in map(gaussians, range(1, 5)):
+        solution = PROBLEM.solve_certified(gaussians(0), holdout=held)
+        row = solution.certificate["false positives"]
+        flags = held["x"][held["y"] == 0] > solution.evaluate(t)
+        events, others = flags.sum(), (~flags).sum()
+        assert (row.estimate, row.count, row.verdict) == (pytest.approx(flags.mean()), len(flags), "holds")
+        assert beta.isf(0.9 * 0.05, events + 1, others) <= 0.05
+        assert row.lower == pytest.approx(beta.ppf(level, events, others + 1))
+        assert row.upper == pytest.approx(min(beta.isf(level, events + 1, others), 0.05))
+        uppers.append(row.upper)
+    assert max(uppers) == 0.05
 
 
 def test_a_sorted_table_is_not_split_at_the_same_ranks_every_time():
@@ -62,7 +68,9 @@ def test_a_sorted_table_is_not_split_at_the_same_ranks_every_time():
     assert set(first) != set(second)
 
 
-@pytest.mark.parametrize("backend", ["newton", csl.backends.Torch(epochs=15, lr=0.05)], ids=["newton", "torch"])
+@pytest.mark.parametrize(
+    "backend", ["newton", csl.backends.Torch(epochs=15, lr=0.05)], ids=["newton", "torch"]
+)
 @pytest.mark.parametrize("solves", [1, 2])
 def test_ctrl_c_stops_a_ladder_and_a_sweep_at_once(backend, solves):
     problem = csl.Problem(csl.Minimize(E[(t - D["x"]) ** 2]), {"excess": E[csl.relu(D["x"] - t)] <= 0.3})

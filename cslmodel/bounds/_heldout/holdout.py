@@ -162,8 +162,10 @@ def _shuffled(
     """
     alike: dict[object, list[str]] = {}
     for name, table in tables.items():
-        alike.setdefault(len(table) if draws[name].unit is None else ("unit", draws[name].unit), []).append(name)
-    found = {}
+        alike.setdefault(len(table) if draws[name].unit is None else ("unit", draws[name].unit), []).append(
+            name
+        )
+    found: dict[str, tuple[Array, int]] = {}
     for kind, names in alike.items():
         if isinstance(kind, int):
             places, count = dict.fromkeys(names, np.arange(kind)), kind
