@@ -104,7 +104,7 @@ def test_units_that_training_had_are_refused(solution, tmp_path):
     loaded = csl.load(tmp_path / "model.csl")
     for call, rows in (
         (solution.certify, pd.concat([panel(1), later[:1]])),
-        (solution.optimality, later),
+        (csl.Problem(csl.Minimize(E[(t - D["x"]) ** 2])).solve(panel(0)).optimality, later),
         (loaded.certify, later),
         (lambda rows: PROBLEM.solve_certified(panel(0), holdout=rows), later),
         (lambda rows: PROBLEM.tradeoff(panel(0), "alarms", [0.1], holdout=rows), later),
