@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from cslmodel._language import ops
 from cslmodel._language.models import Layered
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import describe
+
+from .recomputation import Context, recomputable
 
 _DROPOUTS = {functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d}
 _RANDOM_WITHOUT_MASKS = {functional.alpha_dropout, functional.feature_alpha_dropout, functional.rrelu}
@@ -31,11 +34,13 @@ def call_together(of: Node, module: nn.Module, batches: Sequence[Sequence[Tensor
     sizes = [len(batch[0]) for batch in batches]
     joined = [torch.cat(parts) for parts in zip(*batches, strict=True)]
     plain = isinstance(of.op.model, Layered) or not module.training
-    with contextlib.nullcontext() if plain else _sharing_masks(module, sizes):
-        return call(of, module, joined).split(sizes)
+    context: Context = contextlib.nullcontext if plain else partial(_sharing_masks, module, sizes)
+    return call(of, module, joined, context).split(sizes)
 
 
-def call(of: Node, module: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
+def call(
+    of: Node, module: nn.Module, inputs: Sequence[Tensor], context: Context = contextlib.nullcontext
+) -> Tensor:
     """A model's scores, in the module's own dtype."""
     assert isinstance(of.op, ops.Call)
     dtype = next((value.dtype for value in module.parameters() if value.is_floating_point()), torch.float32)
@@ -53,7 +58,8 @@ def call(of: Node, module: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
     if not all(x.is_floating_point() for x in inputs):
         tokens = any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules())
         attempts = [tokens, not tokens]
-    return _first_that_works(of, module, [prepared(whole) for whole in attempts], len(inputs[0]))
+    with recomputable(context):
+        return _first_that_works(of, module, [prepared(whole) for whole in attempts], len(inputs[0]))
 
 
 def apply(of: Node, args: Sequence[Tensor]) -> Tensor:
@@ -65,7 +71,8 @@ def apply(of: Node, args: Sequence[Tensor]) -> Tensor:
     # The function may hold float32 tensors of its own.
     single = [x.float() if x.is_floating_point() else x for x in values]
     rows = len(args[many.index(True)]) if any(many) else None
-    return _first_that_works(of, of.op.function, [values, single], rows)
+    with recomputable(contextlib.nullcontext):
+        return _first_that_works(of, of.op.function, [values, single], rows)
 
 
 def _first_that_works(
