@@ -16,7 +16,9 @@ import torch
 
 from cslmodel._errors import BackendError
 
-from .identity import difference, start_digest
+from .identity import difference, start_digest, untrained_digests
+from .probe import Probe
+from .step.primal import Borrowed
 from .training import Training
 
 _FORMAT = b"cslmodel checkpoint 1\n"
@@ -31,6 +33,9 @@ class Checkpoint:
         self._signature = training.signature() | {
             "warm start": start_digest(training.program) if training.run.warm else ""
         }
+        self._optimizer = training.optimizer.settings if isinstance(training.optimizer, Borrowed) else ""
+        self._untrained = untrained_digests(training.registered)
+        self._probe = Probe(training)
         self._due = 0.0
 
     def resume(self) -> list[dict[str, Any]]:
@@ -42,6 +47,8 @@ class Checkpoint:
             self._training.load_state_dict(saved["state"])
         except RuntimeError as error:
             raise self._refusal("is from another version of the network or of cslmodel") from error
+        if "checks" in saved:  # the first release wrote none
+            self._training.processes.by_first(lambda: self._check(saved["checks"]))
         return saved["history"]
 
     def write(self, history: list[dict[str, Any]], *, now: bool = False) -> None:
@@ -50,9 +57,8 @@ class Checkpoint:
             return
         start, partial = time.monotonic(), self._path.with_name(self._path.name + ".partial")
         body = io.BytesIO()
-        torch.save(
-            {"signature": self._signature, "history": history, "state": self._training.state_dict()}, body
-        )
+        state, checks = self._training.state_dict(), self._checks()
+        torch.save({"signature": self._signature, "history": history, "state": state, "checks": checks}, body)
         with partial.open("wb") as file:
             file.write(_FORMAT + hashlib.sha256(body.getbuffer()).digest())
             file.write(body.getbuffer())
@@ -60,6 +66,26 @@ class Checkpoint:
             os.fsync(file.fileno())
         partial.replace(self._path)
         self._due = time.monotonic() + max(_SECONDS, 20 * (time.monotonic() - start))
+
+    def _checks(self) -> dict[str, Any]:
+        """What the signature cannot see. A buffer that training has left alone is a constant of its module."""
+        untrained = untrained_digests(self._training.registered)
+        return {
+            "optimizer": self._optimizer,
+            "constants": {
+                name: each for name, each in untrained.items() if each == self._untrained.get(name)
+            },
+            "probe": self._probe.record(),
+        }
+
+    def _check(self, checks: dict[str, Any]) -> None:
+        if checks["optimizer"] != self._optimizer:
+            raise self._refusal("is from a run with another optimizer")
+        if name := difference(checks["constants"], self._untrained):
+            part = name.partition(".")[2]
+            raise self._refusal(f"is from a run with another {part!r} in a module (if it is random, seed it)")
+        if changed := self._probe.difference(checks["probe"]):
+            raise self._refusal(f"is from a run with another {changed}")
 
     def _read(self) -> dict[str, Any] | None:
         path = self._path

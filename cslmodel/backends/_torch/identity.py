@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
@@ -59,7 +60,7 @@ def table_digest(program: Program, skipped: Collection[str] = ()) -> str:
         assert each.distribution is not None
         table = binding.tables[each.distribution]
         digest.update(str(len(table)).encode())
-        # Arrays on disk are too large to read again, and a data set may augment them at random.
+        # A data set may augment its arrays at random, so those are left to a checkpoint's probe.
         if not (table.lazy and binding.shapes[each]):
             for rows in binding.chunks([each]):
                 values = dense(binding.inputs([each], rows)[0])
@@ -73,6 +74,18 @@ def table_digest(program: Program, skipped: Collection[str] = ()) -> str:
 def start_digest(program: Program) -> str:
     """Of the weights that training starts from."""
     return _digest(program.binding.parameters[name] for name in by_name(program.statement.roots))
+
+
+def untrained_digests(modules: nn.Module) -> dict[str, str]:
+    """A digest of each buffer, and of each parameter that gets no gradient, by its name."""
+    tensors = [*modules.named_buffers(), *modules.named_parameters()]
+    return {
+        name: hashlib.sha256(
+            each.to_dense().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
+        ).hexdigest()
+        for name, each in tensors
+        if not each.requires_grad
+    }
 
 
 def _frozen_digest(program: Program) -> str:

@@ -172,6 +172,10 @@ class Borrowed(State):
         super().__init__()
         self._tensors = list(tensors)
         self._optimizer = build(self._tensors)
+        #: The class and its numbers, which a function that builds it does not show.
+        self.settings = f"{type(self._optimizer).__name__} " + repr({
+            name: value for name, value in self._optimizer.defaults.items() if isinstance(value, int | float | tuple)
+        })  # fmt: skip
         self._lr = [group["lr"] for group in self._optimizer.param_groups]
 
     def step(self, gradient: Tensor, done: int, factor: float) -> None:
