@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -10,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.hooks import RemovableHandle
+from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.judging import judge
 from cslmodel._compiler.program import Program
 from cslmodel._compiler.provenance import fingerprints
+from cslmodel._data import Fingerprint
 from cslmodel._errors import DataError, ModelingError, kind_of, suggestion
 from cslmodel._evaluation.fitting import bind_trained, sources, tables_for
 from cslmodel._language.distributions import Distribution
@@ -36,6 +38,7 @@ from cslmodel.backends._torch.identity import require_agreement, signature, tabl
 from cslmodel.backends._torch.processes import Processes
 from cslmodel.backends._torch.restore.finishing import multipliers, restored
 from cslmodel.backends._torch.step.estimator import Modules, Pass
+from cslmodel.backends._torch.step.primal import widened
 from cslmodel.backends._torch.step.schedule import Schedule
 from cslmodel.backends._torch.step.stepper import Stepper, tensors_of
 
@@ -116,6 +119,10 @@ class Lagrangian(nn.Module):
         self._probe: Batch | None = None
         self._hooks: list[RemovableHandle] = []
         self._joined = False
+        #: The sum of all gradients since the last step. A GradScaler skips the step when that is not finite.
+        self._gradient_sum: Tensor | None = None
+        #: Of the training tables, and of those behind every state that was loaded.
+        self._fingerprints = fingerprints(program)
 
     def forward(
         self,
@@ -146,14 +153,16 @@ class Lagrangian(nn.Module):
         return loss + constant.to(loss.dtype)
 
     def step(self) -> None:
-        """Move the multipliers, by the statistics of all batches since the last call, from all processes."""
+        """Move the multipliers, by the statistics of all batches since the last call, from all processes.
+
+        Nothing moves if a value or a gradient of those batches was not finite, as in a step that a GradScaler skips.
+        """
         if not self._stepper.waiting:
             raise ModelingError(
                 "There is nothing to step by. Call lagrangian(batch) first, in training mode and with gradients on."
             )
-        while self._hooks:
-            self._hooks.pop().remove()
-        self._stepper.step(self._models)
+        self._stepper.step(self._models, self._gradient_sum)
+        self._stop_watching()
         if (processes := Processes.current()).size > 1:
             processes.level(_running_statistics(self._trained))
 
@@ -186,7 +195,7 @@ class Lagrangian(nn.Module):
                 "restore=True trains on the rows that it is given, and these are not the training rows. "
                 "Pass the table that the Lagrangian was built with."
             )
-        if restore and not judge(program, program.binding.parameters, tol=stepper.tol).feasible:
+        if restore and not judge(program, program.binding.parameters, tol=stepper.tol, final=True).feasible:
             moved, reasons = restored(program, stepper)
             for name, module in moved.items():
                 for own, new in zip(self._models[name].parameters(), module.parameters(), strict=True):
@@ -197,9 +206,23 @@ class Lagrangian(nn.Module):
             stepper.prices_by_row(),
             tol=stepper.tol,
             reasons=reasons,
-            fingerprints=fingerprints(self._plan.program),
+            fingerprints=self._fingerprints,
         )
         return Solution(conclude(self._statement, program, outcome, "torch", Run()))
+
+    def get_extra_state(self) -> Tensor:
+        """The tables' fingerprints travel with the weights, as bytes, since some formats hold only tensors."""
+        text = json.dumps([each.to_json() for each in self._fingerprints])
+        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        loaded = map(Fingerprint.from_json, json.loads(state.to("cpu", torch.uint8).numpy().tobytes()))
+        self._fingerprints = list(dict.fromkeys([*self._fingerprints, *loaded]))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # A state that names no table, as in the first release, is of this one.
+        state_dict.setdefault(prefix + "_extra_state", self.get_extra_state())
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Frozen models are not submodules, so that no optimizer gets them and `train()` leaves them alone.
@@ -251,6 +274,7 @@ class Lagrangian(nn.Module):
 
     def _begin_step(self, models: Mapping[str, nn.Module]) -> None:
         stepper, processes, device = self._stepper, Processes.current(), self._stepper.goal.device
+        self._stop_watching()
         if processes.size > 1 and not self._joined:
             require_agreement(signature(self._plan.program), processes)
             for tensor in tensors_of(self._models):
@@ -266,13 +290,25 @@ class Lagrangian(nn.Module):
                 }
                 self._probe = {name: feed.rows(0, Processes()) for name, feed in feeds.items()}
             stepper.calibrate(self._probe, self._models)
+        # Hooks see the gradients even if the loop clears them before `step`.
+        self._hooks = [each.register_hook(self._watch) for each in tensors_of(self._models)]
         if processes.size > 1 and not _inside_data_parallel():
             bare = {
                 name: module for name, module in self._models.items() if not _averages_gradients(models[name])
             }
-            self._hooks = [
+            self._hooks += [
                 each.register_hook(lambda g: processes.mean(g.clone())) for each in tensors_of(bare)
             ]
+
+    @unserializable_hook  # type: ignore[untyped-decorator]
+    def _watch(self, gradient: Tensor) -> None:
+        total = widened(gradient.detach()).sum()
+        self._gradient_sum = total if self._gradient_sum is None else total + self._gradient_sum
+
+    def _stop_watching(self) -> None:
+        self._gradient_sum = None
+        while self._hooks:
+            self._hooks.pop().remove()
 
     def _at_rest(self, rows: Batch) -> Pass | None:
         """Now and then, the batch without dropout and with BatchNorm at rest, as the status will see it."""

@@ -1,6 +1,6 @@
 """The base of everything that a run must remember."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self, TypeVar
 
 import torch
@@ -14,6 +14,18 @@ Weight = TypeVar("Weight", float, Tensor)
 def compounded(weight: Weight, steps: int) -> Weight:
     """The weight in a moving average of several steps taken together, given that of one."""
     return weight if steps == 1 else 1 - (1 - weight) ** steps
+
+
+class Snapshot:
+    """A copy of some float64 tensors, which can be put back without waiting for the device."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors = [each.view(-1) for each in tensors]
+        self._before = torch.cat(self._tensors)
+
+    def restore_unless(self, keep: Tensor) -> None:
+        chosen = torch.where(keep, torch.cat(self._tensors), self._before)
+        torch._foreach_copy_(self._tensors, chosen.split([len(each) for each in self._tensors]))
 
 
 class State(nn.Module):

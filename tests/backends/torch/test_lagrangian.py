@@ -189,6 +189,28 @@ def test_a_run_resumes_bit_for_bit(stop):
     assert_same_state(resumed[0], whole[0])
 
 
+@pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
+def test_a_loaded_state_brings_the_tables_that_shaped_it():
+    halves = [{name: column[start::2] for name, column in DATA.items()} for start in (0, 1)]
+    first, second, third = (Lagrangian(capped(csl.Linear()), each) for each in (*halves, halves[1]))
+    train(first, adam(first), range(2))
+    second.load_state_dict(first.state_dict())
+    third.load_state_dict(second.state_dict())
+    solution = third.solution(halves[1])
+    for half in halves:
+        with pytest.raises(csl.DataError, match="train"):
+            solution.certify(half)
+
+
+def test_a_state_of_the_first_release_loads():
+    first, second = (nn.Sequential(Lagrangian(capped(csl.Linear()), DATA)) for _ in range(2))
+    train(first[0], adam(first[0]), range(2))
+    second.load_state_dict(
+        {name: each for name, each in first.state_dict().items() if name != "0._extra_state"}
+    )
+    assert_same_state(first, second)
+
+
 def test_always_prices_the_rows_that_bind():
     t = csl.Variable("t")
     problem = Problem(Minimize(t**2), {"cover": csl.always(t >= y / 10)})

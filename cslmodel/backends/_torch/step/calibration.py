@@ -25,7 +25,9 @@ _START = 0.1  # of the natural size, shared among the rows
 _WORST_ROWS = 32
 
 
-def calibrate(stepper: Stepper, found: Pass, tensors: Sequence[Tensor], start: Mapping[str, Array]) -> None:
+def calibrate(
+    stepper: Stepper, found: Pass, tensors: Sequence[Tensor], start: Mapping[str, Array], *, first: bool
+) -> None:
     """Rescale the stepper's multipliers, at the cost of one backward pass for each requirement."""
     program, estimator, multipliers = stepper.program, stepper.estimator, stepper.multipliers
     quantities = estimator.alone(found)
@@ -67,17 +69,18 @@ def calibrate(stepper: Stepper, found: Pass, tensors: Sequence[Tensor], start: M
             probe[each.rows] = torch.where(missed.any(), missed / missed.sum(), probe[each.rows])
         balance = balanced(estimator.weighted(found, stepper.rows.pull(probe)))
         scale = scales[each.rows].mean()
-        fallback = natural[each.rows] if stepper.done else _least(1 / scale, otherwise=1.0)
+        guess = _least(1 / scale, otherwise=1.0)
+        fallback = guess if first else torch.where(natural[each.rows] > 0, natural[each.rows], guess)
         natural[each.rows] = _least(balance, size / scale, otherwise=fallback)
         if holds_up:
             natural[each.rows] = _least(balance * missed.any(), otherwise=natural[each.rows])
         if each.name in start:
-            if not stepper.done:
+            if first:
                 settled[each.rows] = torch.tensor(start[each.name]).to(settled)
         elif wary[each.rows.start]:
-            if not stepper.done and each.comparison.sense != "==":
+            if first and each.comparison.sense != "==":
                 settled[each.rows] = natural[each.rows] / count
-        elif stepper.done:
+        elif not first:
             # What was wound up while the model was far from any fit would take long to unwind.
             ceiling = 2 * _least(balance, otherwise=torch.inf)
             settled[each.rows] = settled[each.rows].clamp(-ceiling, ceiling)
@@ -96,7 +99,7 @@ def calibrate(stepper: Stepper, found: Pass, tensors: Sequence[Tensor], start: M
         price = _least(balance, otherwise=_least(size / scale, otherwise=1 / scale))
         # Near the objective's own minimum its pull fades, but the rows' prices do not.
         row_multipliers.calibrate(torch.maximum(price, 0.3 * size / scale), scale)
-        if row.name in start and not stepper.done:
+        if row.name in start and first:
             row_multipliers.value.copy_(torch.tensor(start[row.name]))
 
 

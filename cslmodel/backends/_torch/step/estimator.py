@@ -42,11 +42,13 @@ class Evidence:
         samples: By distribution.
         margins: The mean square of each event's margin.
         terms: The terms' true values.
+        checksums: Sums of what else the pass computed, which are finite unless something overflowed.
     """
 
     samples: dict[str, Sample] = field(default_factory=dict)
     margins: dict[Node, Tensor] = field(default_factory=dict)
     terms: Tensor | None = None
+    checksums: list[Tensor] = field(default_factory=list)
 
 
 @dataclass
@@ -227,9 +229,19 @@ class Estimator(State):
         self.mean.lerp_(estimate, memory)
         return estimate
 
-    def compare(self, training: Pass, at_rest: Pass, processes: Processes) -> None:
+    def all_finite(self, passes: Sequence[Evidence], processes: Processes) -> Tensor:
+        """Whether every value that counts in these passes is finite, in every process."""
+        sums = [self.mean.new_zeros(())]
+        for name in self.plan.averages:
+            if samples := [each.samples[name] for each in passes if name in each.samples]:
+                counts = _chained([each.slots for each in samples]) < self._size
+                sums.append(_chained([each.true for each in samples]).where(counts, 0).sum())
+        sums += [value for each in passes for value in (*each.margins.values(), *each.checksums)]
+        return processes.total(torch.stack(sums).sum()).isfinite()
+
+    def compare(self, training: Evidence, at_rest: Evidence, processes: Processes) -> None:
         """Learn the offset from two passes over one batch."""
-        (before, mass), (after, _) = self._totals([training.evidence]), self._totals([at_rest.evidence])
+        (before, mass), (after, _) = self._totals([training]), self._totals([at_rest])
         change = (after[0] - before[0])[: self._size] * self.inverse_counts / mass
         self.offset.lerp_(processes.mean(change.nan_to_num(0, 0, 0) * (1 - self.term_mass)), 0.15)
 

@@ -58,6 +58,12 @@ class Multipliers(State):
         self._publish()
 
     @property
+    def moving(self) -> list[Tensor]:
+        """The tensors that `calibrate` and `update` change."""
+        controller = [self.level, self.trend, self.last_error, self.gain, self.lean, self.powers]
+        return [self.value, self.average, self.unit, *controller]
+
+    @property
     def natural(self) -> Tensor:
         return self.unit / _UNIT
 
@@ -173,8 +179,8 @@ class RowMultipliers(State):
             self.value.index_add_(0, rows, change)
             self.value[rows] = self.value[rows].clamp(min=0)
 
-    def watch(self, worst: Tensor, *, stiffen: bool) -> None:
+    def watch(self, worst: Tensor, finite: Tensor, *, stiffen: bool) -> None:
         """Note the largest excess of this step, and stiffen if it is well past the limit."""
-        self.worst.copy_(torch.where(worst > -1e99, worst, self.worst))
+        self.worst.copy_(torch.where(finite & (worst > -1e99), worst, self.worst))
         if stiffen:
-            self.boost.add_(torch.where(worst > 0.02 * self.scale, 0.004, -0.004)).clamp_(0, 4)
+            self.boost.add_(finite * torch.where(worst > 0.02 * self.scale, 0.004, -0.004)).clamp_(0, 4)

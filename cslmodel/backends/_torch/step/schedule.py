@@ -9,6 +9,7 @@ WIDEST = 0.4
 _MATURE = 1000  # steps after which a run of unknown length is taken to have settled
 _EAGER = 64  # steps in which the model changes too quickly for the multipliers to wait
 _CALIBRATIONS = (0, 32, 64, 128, 256, 512)
+_RETRIES = (1, 2, 4, 8, 16)  # a GradScaler skips a few first steps, while it finds its scale
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Schedule:
         late = done - 2 * self.steps // 3 if self.steps else -1
         return 1 / (late // 8 + 1) if late >= 0 and late % 8 == 0 else 0.0
 
+    def retries(self, done: int) -> bool:
+        """Whether to make the first calibration again, in case every earlier one went with a skipped step."""
+        return self.steps is None and done in _RETRIES
+
     def calibrates(self, done: int) -> bool:
         """Whether to measure the multipliers' natural sizes, which can change a millionfold early on."""
-        return done in _CALIBRATIONS and done <= (self.steps or _MATURE) / 5
+        return self.retries(done) or (done in _CALIBRATIONS and done <= (self.steps or _MATURE) / 5)

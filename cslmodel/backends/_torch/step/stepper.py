@@ -1,6 +1,7 @@
 """The Lagrangian of a program, a batch at a time. Both `solve` and the public `Lagrangian` run on it.
 
-Nothing in a step reads a value back from the device.
+Nothing in a step reads a value back from the device. So a step with a value that is not finite is taken like any
+other, and then undone on the device.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from cslmodel._models.torch_modules import evaluating
 from ..batches.plan import Plan
 from ..batches.rows import Batch, covered
 from ..processes import Processes
-from ..state import State
+from ..state import Snapshot, State
 from .affine import Map
 from .calibration import calibrate
 from .estimator import Estimator, Evidence, Modules, Pass
@@ -63,6 +64,10 @@ class Stepper(State):
         self._unanswered: list[list[Evidence]] = []
         self._prices = self.goal, self.goal
         self._visits: list[tuple[int, Tensor, Tensor, Tensor]] = []
+        #: Unanswered pairs of a pass in training mode and the same in evaluation mode.
+        self._comparisons: list[tuple[Evidence, Evidence]] = []
+        #: The state before a calibration, and that calibration's pass, until the step is answered.
+        self._calibration: tuple[Snapshot, Evidence] | None = None
 
     def read_coefficients(self, program: Program) -> None:
         device = self.multipliers.value.device
@@ -81,11 +86,18 @@ class Stepper(State):
 
     def calibrate(self, batch: Batch, modules: Modules, start: Mapping[str, Array] | None = None) -> None:
         """Measure the multipliers' natural sizes on this batch. `start` has values from an earlier solve."""
+        before, retry = self._snapshot(), self.schedule.retries(self.done)
+        first = retry or self.done == 0
+        scales = self.multipliers.unit.sum() + sum(each.scale for each in self.row_multipliers)
         with evaluating(modules.values()), torch.enable_grad():
             found = self.measure(batch, modules)
-            if self.done == 0:
+            if first:
                 self.estimator.start(found)
-            calibrate(self, found, tensors_of(modules), start or {})
+            calibrate(self, found, tensors_of(modules), start or {}, first=first)
+        if retry:
+            before.restore_unless(scales == 0)
+        if self.done or self.schedule.steps is None:  # `solve` may start outside a domain, and has no retry
+            self._calibration = before, found.evidence
         for buffer in self.state_dict().values():
             if buffer.is_floating_point():
                 Processes.current().share(buffer)
@@ -116,7 +128,7 @@ class Stepper(State):
         if keep:
             self._passes.append(found.evidence)
         if at_rest is not None:
-            self.estimator.compare(found, at_rest, Processes.current())
+            self._comparisons.append((found.evidence, at_rest.evidence))
         return loss
 
     @property
@@ -124,14 +136,16 @@ class Stepper(State):
         """Whether there are statistics for `step` to answer."""
         return bool(self._passes)
 
-    def step(self, modules: Modules) -> None:
-        assert self._passes
-        self._unanswered.append(self._passes.copy())
-        self._passes.clear()
+    def step(self, modules: Modules, checksum: Tensor | None = None) -> None:
+        """Answer the passes since the last step, unless one of their values or `checksum` is not finite."""
+        passes, self._passes = self._passes, []
+        if checksum is not None:
+            passes[-1].checksums.append(checksum)
+        self._unanswered.append(passes)
         if self.schedule.answers(self.done):
             self._answer(modules)
         if self._visits:
-            self._answer_rows()
+            self._answer_rows(self.estimator.all_finite(passes, Processes.current()))
         self.done += 1
 
     @property
@@ -147,15 +161,33 @@ class Stepper(State):
 
     def set_extra_state(self, state: Tensor) -> None:
         self._passes, self._unanswered, self._visits, self.done = [], [], [], int(state[0])
+        self._comparisons, self._calibration = [], None
+
+    def _snapshot(self) -> Snapshot:
+        """It holds all that an answer or a calibration moves, but for the multipliers of single rows."""
+        estimator = self.estimator
+        return Snapshot([
+            *(estimator.mean, estimator.soft_mean, estimator.offset, estimator.margins, self.stake),
+            *self.multipliers.moving,
+            *(tensor for each in self.row_multipliers for tensor in (each.stiffness, each.scale)),
+        ])  # fmt: skip
 
     @torch.no_grad()
     def _answer(self, modules: Modules) -> None:
-        done, schedule, span = self.done, self.schedule, len(self._unanswered)
+        processes, span = Processes.current(), len(self._unanswered)
         passes = [each for step in self._unanswered for each in step]
-        self._unanswered.clear()
-        estimate = self.estimator.estimate(passes, modules, Processes.current(), done, span)
-        if not len(self.aim):
-            return
+        before, *others = self._calibration or (self._snapshot(),)
+        for training, at_rest in self._comparisons:
+            self.estimator.compare(training, at_rest, processes)
+            others.append(at_rest)
+        estimate = self.estimator.estimate(passes, modules, processes, self.done, span)
+        if len(self.aim):
+            self._move_multipliers(estimate, span)
+        before.restore_unless(self.estimator.all_finite([*passes, *others], processes))
+        self._unanswered, self._comparisons, self._calibration = [], [], None
+
+    def _move_multipliers(self, estimate: Tensor, span: int) -> None:
+        done, schedule = self.done, self.schedule
         error, scale = self.rows(estimate).sub_(self.aim), self.rows.scale(self.estimator.mean)
         if self.caution:
             margin = torch.minimum(self.caution * self.multipliers.noise, 0.1 * scale)
@@ -164,13 +196,13 @@ class Stepper(State):
         self.multipliers.update(error, scale, done=done, rate=rate, memory=memory, span=span, calm=calm)
 
     @torch.no_grad()
-    def _answer_rows(self) -> None:
+    def _answer_rows(self, finite: Tensor) -> None:
         processes, mature = Processes.current(), self.schedule.maturity(self.done) == 1
         for number, multipliers in enumerate(self.row_multipliers):
             visits = [visit[1:] for visit in self._visits if visit[0] == number]
             rows, change, excess = (torch.cat(part) for part in zip(*visits, strict=True))
-            multipliers.update(rows, change, processes)
-            multipliers.watch(processes.largest(excess.amax()), stiffen=mature)
+            multipliers.update(rows, change.where(finite, 0), processes)
+            multipliers.watch(processes.largest(excess.amax()), finite, stiffen=mature)
         self._visits.clear()
 
     def _row_penalty(self, number: int, each: PerRow, found: Pass, keep: bool) -> Tensor:
@@ -184,6 +216,9 @@ class Stepper(State):
         if keep:
             change = multipliers.change(rows.index, pull, weights)
             self._visits.append((number, rows.index, change, excess))
+            values, condition = found.per_row[each.name][0].detach(), each.comparison.condition
+            counted = values if condition is None else values.where(rows.inputs[condition] > 0, 0)
+            found.evidence.checksums.append(counted.sum())
         return (soft * (pull * weights).to(soft.dtype)).sum()
 
     def _turned(self, loss: Tensor, found: Pass, modules: Modules) -> Tensor:
