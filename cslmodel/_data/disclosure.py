@@ -1,6 +1,7 @@
 """How much a figure or a level may say about the rows behind it, once it leaves memory."""
 
 import math
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
@@ -36,8 +37,13 @@ def outward(value: float, side: int) -> float:
 def common_levels(table: Table, name: Name) -> tuple[Level, ...]:
     """List the levels that many rows share. An identifier or a measurement has none."""
     codes, levels = table.labels(name)
+    return common_among(levels, np.bincount(codes, minlength=len(levels)).tolist())
+
+
+def common_among(levels: Sequence[Level], counts: Iterable[int]) -> tuple[Level, ...]:
+    """List the same, from the levels that occur and the rows of each."""
+    is_text = any(isinstance(level, str) for level in levels)
     is_measurement = any(isinstance(level, float) and not level.is_integer() for level in levels)
-    if is_measurement or len(levels) > (_MOST_TEXTS if table.is_text(name) else _MOST_NUMBERS):
+    if is_measurement or len(levels) > (_MOST_TEXTS if is_text else _MOST_NUMBERS):
         return ()
-    counts = np.bincount(codes, minlength=len(levels))
     return tuple(level for level, count in zip(levels, counts, strict=True) if count >= FEWEST_ROWS)

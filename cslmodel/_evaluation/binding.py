@@ -33,6 +33,10 @@ class Memory:
     levels: Mapping[ops.Name, tuple[ops.Level, ...]] = field(default_factory=dict)
     #: By the keys of a `.by`, as in `Node.keys`.
     groups: Mapping[tuple[Node, ...], tuple[Group, ...]] = field(default_factory=dict)
+    #: Of `levels`, those that so many rows share that a saved file may hold them.
+    common: Mapping[ops.Name, tuple[ops.Level, ...]] = field(default_factory=dict)
+    #: How many more levels training had in a column than `levels` lists, as a saved file withholds the rare ones.
+    unlisted: Mapping[ops.Name, int] = field(default_factory=dict)
 
     def columns_read(self, roots: Sequence[Node]) -> dict[str, dict[ops.Name, None]]:
         """By distribution, in order."""

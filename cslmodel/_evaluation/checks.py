@@ -6,6 +6,7 @@ import numpy as np
 
 from cslmodel import _atoms as atoms
 from cslmodel._data import Table
+from cslmodel._data.disclosure import common_levels
 from cslmodel._errors import DataError, ModelingError, listing, suggestion
 from cslmodel._language import ops
 from cslmodel._language.constraints import Statement
@@ -19,7 +20,7 @@ from .numpy_values import check_labels, floats
 _MOST_TEXTS, _MOST_NUMBERS = 1000, 32
 
 
-def _named_levels(roots: Sequence[Node]) -> Iterator[tuple[ops.Column | ops.Assigned, tuple[ops.Level, ...]]]:
+def named_levels(roots: Sequence[Node]) -> Iterator[tuple[ops.Column | ops.Assigned, tuple[ops.Level, ...]]]:
     """The levels that the roots compare each column with, or assign to it."""
     for each in walk(roots):
         if isinstance(each.op, ops.IsIn) and isinstance(each.args[0].op, ops.Column | ops.Assigned):
@@ -41,7 +42,7 @@ def checked_levels(
     statistical = any(root.statistical for root in roots)
     named = [
         pair
-        for pair in dict.fromkeys(_named_levels(roots))
+        for pair in dict.fromkeys(named_levels(roots))
         if pair[0].name in tables[pair[0].distribution].names
     ]
     for column, values in named:
@@ -51,11 +52,8 @@ def checked_levels(
         present.setdefault(column.name, {}).update(dict.fromkeys(levels))
         wanted.setdefault(column.name, set()).update(values)
         gone = [value for value in values if value in known and value not in levels]
-        if statistical and gone and (new := [level for level in levels if level not in known]):
-            raise DataError(
-                f"No row of column {column.name!r} equals {gone[0]!r}, as some did in training, while it now has "
-                f"{listing(new, 5)}, which training had not. Spell the levels as the training table did."
-            )
+        if statistical and gone:
+            _check_not_renamed(column.name, gone, [level for level in levels if level not in known], memory)
     for name in present if statistical else ():
         _check_still_binary(name, present[name], wanted[name], memory)
     for column, values in named:
@@ -71,21 +69,47 @@ def checked_levels(
     return {name: _worth_keeping(tuple(levels), wanted[name]) for name, levels in present.items()}
 
 
+def shared_levels(
+    roots: Sequence[Node], tables: Mapping[str, Table]
+) -> dict[ops.Name, tuple[ops.Level, ...]]:
+    """List, for each compared column, the levels that so many rows share that a saved file may hold them."""
+    columns = dict.fromkeys((column.distribution, column.name) for column, _ in named_levels(roots))
+    return {
+        name: common_levels(tables[source], name) for source, name in columns if name in tables[source].names
+    }
+
+
+def _check_not_renamed(
+    name: ops.Name, gone: Sequence[ops.Level], new: Sequence[ops.Level], memory: Memory
+) -> None:
+    """Raise if a level that the problem names is gone, and a new one may stand for it."""
+    unlisted = memory.unlisted.get(name, 0)
+    # Rare levels come and go, and a saved file has only counted those that the problem does not name.
+    if not new or (len(new) <= unlisted and set(gone).isdisjoint(memory.common.get(name, ()))):
+        return
+    raise DataError(
+        f"No row of column {name!r} equals {gone[0]!r}, as some did in training, while it now has "
+        f"{listing(new, 5)}, which training had not{', or only rarely' * bool(unlisted)}. "
+        "Spell the levels as the training table did."
+    )
+
+
 def _check_still_binary(
     name: ops.Name, levels: Collection[ops.Level], wanted: set[ops.Level], memory: Memory
 ) -> None:
     """Where training had two levels, "not this one" meant the other. A third would pass for it."""
-    known = memory.levels.get(name, ())
+    known, unlisted = memory.levels.get(name, ()), memory.unlisted.get(name, 0)
     new = [level for level in levels if level not in known and level not in wanted]
-    if len(known) != 2 or not new or len(levels) > _MOST_NUMBERS:
+    if len(known) + unlisted != 2 or len(new) <= unlisted or len(levels) > _MOST_NUMBERS:
         return
     is_feature = any(name in encoder.columns for encoder in memory.encoders.values())
     is_key = any(
         key.op.name == name for keys in memory.groups for key in keys if isinstance(key.op, ops.Column)
     )
     if not (is_feature or is_key) or not set(known) <= set(levels):
+        had = "two levels" if unlisted else listing(known)
         raise DataError(
-            f"Column {name!r} had only {listing(known)} in training, and now has {listing(new, 5)}, which a "
+            f"Column {name!r} had only {had} in training, and now has {listing(new, 5)}, which a "
             "comparison would count as the other level. Spell the levels as the training table did, or drop those rows."
         )
 

@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError, suggestion
-from cslmodel._evaluation.evaluator import means_in
 from cslmodel._language.expressions import Expr
 from cslmodel._language.models import Linear, Predictor
 from cslmodel._language.objectives import Constraints, named_constraints
@@ -28,6 +26,8 @@ from .versions import versions
 if TYPE_CHECKING:
     import torch
     from matplotlib.figure import Figure
+
+    from .storage.probes import Probe
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +47,8 @@ class Solution:
     certificate: Report | None = None
     #: Of the software that trained it, which a saved file remembers.
     _versions: Mapping[str, str] = field(default_factory=versions, kw_only=True)
+    #: What the user's code gave when it was saved, for a loaded solution.
+    _probes: tuple[Probe, ...] = field(default=(), kw_only=True)
 
     @property
     def status(self) -> str:
@@ -95,8 +97,8 @@ class Solution:
     def module(self, f: Predictor | str, *, dtype: torch.dtype | None = None) -> torch.nn.Module:
         """A copy of the trained model as a torch module, in evaluation mode. It takes encoded inputs.
 
-        A `Linear` or an `MLP` comes in torch's default type unless `dtype` is given. The status was counted in
-        float64, and rounding to float32 can flip a decision that sits on its threshold.
+        A `Linear` or an `MLP` comes in torch's default type unless `dtype` is given. `solve` leaves room for float32
+        between the training rows' scores and their thresholds, so the module decides those rows as `predict` does.
         """
         import torch
 
@@ -123,6 +125,7 @@ class Solution:
 
     def bounds(
         self,
+        data: Any = None,
         *,
         nu: float | None = None,
         delta: float = 0.05,
@@ -134,17 +137,13 @@ class Solution:
         """What the theory of constrained learning guarantees from the training rows alone.
 
         These bounds are often vacuous at real sizes; `certify` gives tight ones from held-out rows.
+        `data` is the training table. Only a loaded solution needs it, where a row's note asks for it.
         """
         from cslmodel.bounds._theory.guarantee import guarantee
 
-        roots = [root for root in simplified(self._trained.statement).roots if root.distribution is None]
-        if not self._trained.statistics.keys() >= set(means_in(roots)):
-            raise ModelingError(
-                "An earlier release saved this solution, without a training statistic that these bounds now read. "
-                "Use certify, or solve again with warm_start=solution."
-            )
         return guarantee(
             self._trained,
+            data,
             nu=nu,
             delta=delta,
             d_vc=d_vc,
@@ -200,7 +199,8 @@ class Solution:
         """Write one self-contained HTML page for a reviewer, and return the certificate that it shows.
 
         With `holdout`, that is `certify(holdout, ...)`, whose defaults apply: a `delta` of 0.05, and "auto".
-        Without, it is `.certificate`; if there is none, the page says so.
+        Without, it is `.certificate`; if there is none, the page says so. Like a saved file, the page withholds
+        the figures of fewer than 10 rows; the report that is returned has them.
         """
         from .files import as_path, replacing
         from .views.page import page
@@ -222,11 +222,12 @@ class Solution:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the problem, the trained values, the encoders and `.certificate` to one file, for `load`.
 
-        The file holds no pickle, no code and no training row. It is written whole or not at all.
+        The file holds no pickle, no code and no value of a single row: a figure that would give one away is rounded
+        or withheld. It is written whole or not at all.
         """
         from .storage import document
 
-        document.save(document.Contents(self._trained, self.certificate, self._versions), path)
+        document.save(document.Contents(self._trained, self.certificate, self._versions, self._probes), path)
 
     def __repr__(self) -> str:
         from .views.summary import as_text
@@ -257,6 +258,7 @@ def load(path: str | os.PathLike[str], *, modules: Mapping[str, Any] | None = No
 
     Raises:
         DataError: The file is damaged, foreign, too large, or from a later release.
+        ModelingError: The code does not fit the weights, or is not the code that the certificate is for.
 
     >>> import tempfile, cslmodel as csl
     >>> t = csl.Variable("t")
@@ -268,4 +270,6 @@ def load(path: str | os.PathLike[str], *, modules: Mapping[str, Any] | None = No
     from .storage import document
 
     contents = document.load(path, modules)
-    return Solution(contents.trained, contents.certificate, _versions=contents.versions)
+    return Solution(
+        contents.trained, contents.certificate, _versions=contents.versions, _probes=contents.probes
+    )

@@ -1,5 +1,6 @@
 """`Solution.bounds`: the theorem's constants come from the solved problem."""
 
+import dataclasses
 import itertools
 import math
 
@@ -177,3 +178,46 @@ def test_a_sampler_voids_the_theorem():
 def test_bad_arguments_are_named(convex, wrong):
     with pytest.raises(csl.ModelingError, match=f"^{next(iter(wrong))} is"):
         convex.bounds(**wrong)
+
+
+def limits_with(room):
+    """Limits that can be met only exactly where `room` is 0."""
+    t, mean, rates = csl.Variable("t", 2), E[score], E[score].by(D["group"])
+    return {
+        "opposite": [mean <= 0.2 + room, mean >= 0.2],
+        "scaled": [3 * mean <= 0.3 + room, E[-2 * score] <= -0.2],
+        "in a circle": [mean <= t[0] + room, t[0] <= 0.1, E[score] >= 0.1, t[0] >= 0.1 - room],
+        "complements": [P[score > 0] <= 0.5 + room, P[~(score > 0)] <= 0.5],
+        "parameters": [t >= 0, csl.sum(t) <= room],
+        "divergence": [E[csl.kl_logits(score, score.assign({"x": -x}))] <= room],
+        "spread": [csl.spread(rates) <= room],
+        "extremes": [csl.lowest(rates) >= csl.highest(rates) - room],
+        "abs": [abs(mean - 0.1) <= room],
+        "certainty": [P[score < 9] >= 1 - room],
+    }
+
+
+@pytest.mark.parametrize("room", [0, 0.01])
+@pytest.mark.parametrize("name", limits_with(0))
+@pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
+def test_the_gap_needs_room_to_spare(table, name, room):
+    few = {column: values[:200] for column, values in table.items()}
+    solution = solved(few, limits_with(room)[name], backend=QUICK if name == "divergence" else "auto")
+    # As if the solver had met them, so that the limits alone decide.
+    standings = {
+        key: dataclasses.replace(each, met=True) for key, each in solution._trained.standings.items()
+    }
+    solution = csl.Solution(dataclasses.replace(solution._trained, standings=standings))
+    row = solution.bounds(loss_bound=(-50, 50), nu=0, d_vc=5)["duality_gap_2023"]
+    assert (row.verdict, "only exactly" in row.note) == ((None, False) if room else ("undetermined", True))
+
+
+@pytest.mark.parametrize(
+    ("limit", "reason"), [(E[score] == 0.2, "is an equality"), (E[csl.sigmoid(score)] <= -1, "breaks 'c0'")]
+)
+@pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
+def test_an_equality_or_a_broken_limit_leaves_no_room(table, limit, reason):
+    report = solved(table, [limit], backend=QUICK).bounds(loss_bound=(-50, 50), nu=0)
+    for row in (report["duality_gap_2020"], report["duality_gap_2023"]):
+        assert (row.verdict, row.upper) == ("undetermined", math.inf)
+        assert reason in row.note or "breaks" in row.note

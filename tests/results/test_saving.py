@@ -21,6 +21,7 @@ from cslmodel._compiler import simplify
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, constant, mean, mean_parts, node
 from cslmodel._language.printing.text import describe
+from cslmodel._results.redaction import redacted
 from cslmodel._results.storage import archive
 from cslmodel._results.storage import training as stored
 from cslmodel._results.storage.operations import OPERATIONS, TAGS
@@ -45,6 +46,10 @@ def plain(value):
     return repr(value.item() if isinstance(value, np.generic) else value)
 
 
+def public(solution):
+    return dataclasses.replace(solution, _trained=redacted(solution._trained))
+
+
 def again(solution, path):
     solution.save(path)
     return csl.load(path)
@@ -52,7 +57,9 @@ def again(solution, path):
 
 def test_every_operation_has_a_tag_and_takes_its_arguments():
     def concrete(kind):
-        found = [kind] if kind not in (ops.Reads, ops.OfModel, _atoms.Atom, _atoms.Op) else []
+        found = (
+            [kind] if kind not in (ops.Reads, ops.OfModel, ops.AcrossGroups, _atoms.Atom, _atoms.Op) else []
+        )
         return found + [each for sub in kind.__subclasses__() for each in concrete(sub)]
 
     ours = {kind for kind in concrete(_atoms.Op) if kind.__module__.startswith("cslmodel.")}
@@ -67,7 +74,7 @@ def test_every_operation_has_a_tag_and_takes_its_arguments():
 def test_the_whole_record_comes_back(name, request, path):
     solution = request.getfixturevalue(name)
     loaded = again(solution, path)
-    assert plain(loaded) == plain(solution)
+    assert plain(loaded) == plain(public(solution))
     loaded.save(second := path.with_name("second"))
     assert second.read_bytes() == path.read_bytes()
 
@@ -123,16 +130,18 @@ def test_the_file_holds_no_training_row(path):
             assert value.tobytes() not in content
             assert repr(float(value)).encode() not in content
         assert b"client" not in content
-    assert sizes[1] < 1.5 * sizes[0]
+    assert sizes[1] - sizes[0] < 20_000 / 2  # a few bits a row, by which certify knows them
 
 
-def test_members_are_strict_json_and_plain_npy(network, path):
-    network.save(path)
+def test_members_are_strict_json_and_plain_npy(path):
+    t = csl.Variable("t", 20)
+    solution = Problem(Minimize(csl.sum_squares(t - np.arange(20)))).solve()
+    solution.save(path)
     with zipfile.ZipFile(path) as file:
         document, *arrays = file.namelist()
-        assert json.loads(file.read(document), parse_constant=pytest.fail)["format"] == 1
+        assert json.loads(file.read(document), parse_constant=pytest.fail)["format"] == 2
         loaded = [np.load(io.BytesIO(file.read(name)), allow_pickle=False) for name in arrays]
-    assert any(np.array_equal(array, network.multipliers["every row"]) for array in loaded)
+    assert any(np.array_equal(array, solution.evaluate(t)) for array in loaded)
 
 
 def test_odd_names_levels_and_numbers_survive(path):
@@ -150,7 +159,7 @@ def test_odd_names_levels_and_numbers_survive(path):
         solution._trained, value=math.nan, history=({"objective": -math.inf, "phase": ["a", None]},)
     )
     solution = csl.Solution(odd)
-    assert plain(again(solution, path)) == plain(solution)
+    assert plain(again(solution, path)) == plain(public(solution))
 
 
 def test_a_long_sum_that_many_constraints_share_is_saved_and_pickled(crowded, path):

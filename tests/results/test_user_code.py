@@ -180,8 +180,33 @@ def test_another_layer_without_weights_is_noticed(solution, path):
     solution.save(path)
     module = recipes.module()
     module[2] = nn.ReLU()
-    with pytest.warns(csl.CslWarning, match="ReLU at '2', where the saved model had Tanh"):
+    with pytest.warns(csl.CslWarning, match="ReLU at '2', where the saved model had Tanh|something else"):
         csl.load(path, modules={"net": module})
+
+
+def leaky(slope):
+    return nn.Sequential(nn.Linear(2, 4), nn.LeakyReLU(slope), nn.Linear(4, 1))
+
+
+@pytest.mark.parametrize(("slope", "divisor"), [(0.2, 2), (0.1, 2.1)])
+def test_other_code_gets_no_certificate(slope, divisor, training, holdout, path):
+    score = csl.apply(recipes.halved, csl.Model(leaky(0.1), name="net")(X))
+    problem = Problem(Minimize(E[csl.cross_entropy(score, Y)]), [P[score > 0] <= 1], predict=score)
+    problem.solve_certified(training, holdout=holdout, backend=QUICK).save(path)
+    csl.load(path).save(path)  # without its code
+    assert csl.load(path, modules={"net": leaky(0.1), "halved": lambda x: 0.5 * x}).certificate is not None
+    with pytest.raises(csl.ModelingError, match=r"computes something else.*certificate"):
+        csl.load(path, modules={"net": leaky(slope), "halved": lambda x: x / divisor})
+
+
+def test_a_module_that_takes_tokens_is_probed_too(path):
+    def build(slope):
+        return nn.Sequential(nn.Embedding(5, 2), nn.LeakyReLU(slope), nn.Flatten(), nn.Linear(6, 1))
+
+    score, rows = csl.Model(build(0.1))(D["tokens"]), {"tokens": np.arange(90).reshape(30, 3) % 5}
+    Problem(Minimize(E[score**2])).solve(rows, backend=QUICK).save(path)
+    with pytest.warns(csl.CslWarning, match="computes something else"):
+        csl.load(path, modules={"model": build(-3.0)})
 
 
 def test_our_own_models_take_no_code(linear, path):

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,17 @@ from cslmodel._errors import DataError, listing
 from .. import suspect_columns
 from ..arrays import Moments
 from ..columns import Array, Levels, Name, Numbers, Stored
+from ..disclosure import coarse
 from ..table import Table
 from .kinds import Feature, OneHot, Scaled
+from .rare_values import discreet
+from .usual import usual_sizes
 
 #: What a few steps of arithmetic can leave in a float64, relative to its size.
 _ROUNDING = 1e-13
+#: A mean this many times the usual entry comes from a wild value, and subtracting it would round the others away.
+_SWAMPING = 1e3
+_STORED_SAMPLE = 1024
 
 
 def fit_features(
@@ -36,7 +41,7 @@ def fit_features(
                 name, table.shape(name), (0.0,) * width, (1.0,) * width, _is_boolean(table, name)
             )
     for feature in _standardised(table, [name for name in names if name not in features]):
-        features[feature.column] = feature
+        features[feature.column] = discreet(table, feature)
     for name in names if columns is None else ():  # a column that the user listed is there on purpose
         column = table.column(name)
         if isinstance(column, Numbers):
@@ -85,21 +90,18 @@ def _standardised(table: Table, names: list[Name]) -> Iterator[Scaled]:
     for run, values in table.blocks(held, check=False):
         moments = Moments(values.shape[1])
         moments.add(values)
-        yield from _scaled(table, run, *moments.result(), values.dtype)
+        yield from _scaled(table, run, *moments.result(), values)
     if stored:
         running = {name: Moments(math.prod(table.shape(name))) for name in stored}
         for piece in table.pieces():
             for (name,), values in piece.blocks(stored):
                 running[name].add(values)
         for name in stored:
-            yield from _scaled(
-                table, [name], *running[name].result(), table.take(slice(1)).unchecked(name).dtype
-            )
+            sample = table.take(slice(None, None, 1 + len(table) // _STORED_SAMPLE)).unchecked(name)
+            yield from _scaled(table, [name], *running[name].result(), sample.reshape(len(sample), -1))
 
 
-def _scaled(
-    table: Table, run: list[Name], mean: Array, deviation: Array, dtype: "np.dtype[Any]"
-) -> Iterator[Scaled]:
+def _scaled(table: Table, run: list[Name], mean: Array, deviation: Array, values: Array) -> Iterator[Scaled]:
     finite = np.isfinite(deviation)
     if not finite.all():
         name = run[int(finite.argmin())] if len(run) > 1 else run[0]
@@ -112,8 +114,12 @@ def _scaled(
         name = run[int(tiny.argmax())] if len(run) > 1 else run[0]
         raise DataError(f"column {name!r} has values too small to standardise (below 1e-150). Rescale it.")
     # A solver would fit rounding as readily as anything else, so a column that has no more encodes as zeros.
-    rounding = max(_ROUNDING, float(np.finfo(dtype).eps) if dtype.kind == "f" else 0)
+    rounding = max(_ROUNDING, float(np.finfo(values.dtype).eps) if values.dtype.kind == "f" else 0)
     scale = np.where(deviation > rounding * np.abs(mean), deviation, np.where(deviation > 0, np.inf, 1.0))
+    usual = usual_sizes(values)
+    swamped = (usual > 0) & (np.abs(mean) > _SWAMPING * usual)
+    mean = np.where(swamped, 0.0, mean)
+    scale[swamped] = [coarse(each) for each in scale[swamped]]  # in full it would give the wild value away
     means, scales = mean.reshape(len(run), -1).tolist(), scale.reshape(len(run), -1).tolist()
     for name, own_mean, own_scale in zip(run, means, scales, strict=True):
         yield Scaled(name, table.shape(name), tuple(own_mean), tuple(own_scale))

@@ -59,6 +59,7 @@ class OneHot:
 
 
 Feature: TypeAlias = Scaled | OneHot
+_FIELDS = {"levels": ("levels",), **dict.fromkeys(("number", "boolean"), ("shape", "mean", "scale"))}
 
 
 def feature_from_json(saved: Any) -> Feature:
@@ -67,12 +68,16 @@ def feature_from_json(saved: Any) -> Feature:
         isinstance(saved, dict) and type(saved.get("column")) in (str, int), "encoder", "a column has no name"
     )
     name, kind = saved["column"], saved.get("kind")
+    expect(isinstance(kind, str) and kind in _FIELDS, "encoder", f"column {name!r} is of an unknown kind")
+    # A later release may add a field that changes the encoding, so to skip one would be to misread.
+    expect(
+        saved.keys() <= {"column", "kind", *_FIELDS[kind]}, "encoder", f"column {name!r} has an unknown field"
+    )
     if kind == "levels":
         levels = saved.get("levels")
         sound = is_list_of(levels, str) or is_list_of(levels, bool) or _are_finite(levels)
         expect(sound and 0 < len(set(levels)) == len(levels), "encoder", f"column {name!r} has bad levels")
         return OneHot(name, tuple(levels))
-    expect(kind in ("number", "boolean"), "encoder", f"column {name!r} is of an unknown kind")
     shape, mean, scale = saved.get("shape"), saved.get("mean"), saved.get("scale")
     sound = is_list_of(shape, int) and len(shape) < 32 and all(0 < size < 2**31 for size in shape)
     expect(sound, "encoder", f"column {name!r} has a bad shape")

@@ -95,6 +95,8 @@ def _read_number(saved: Any, _: Context) -> float:
     return float(saved)
 
 
+#: For the parts that are read later, once those that they refer to are.
+AS_IT_IS = Codec(lambda value, _: value, lambda saved, _: saved)
 TEXT = _simple(str, str)
 FLAG = _simple(bool, bool)
 INTEGER = _simple(int, operator.index)

@@ -8,18 +8,33 @@ from typing import Any
 import numpy as np
 
 from cslmodel._compiler.trained import Trained
-from cslmodel._errors import DataError, ModelingError, kind_of, listing, suggestion
+from cslmodel._errors import DataError, ModelingError, kind_of, listing, suggestion, warn
 from cslmodel._language import ops
+from cslmodel._language.printing.text import describe
 from cslmodel._models.parameters import Layers
 from cslmodel.bounds import Report
 
 from ..files import PathLike, as_path, replacing
+from ..redaction import redacted, redacted_certificate
 from . import archive
 from .archive import Damage, Refusal
-from .codecs import TEXT, Codec, Context, delegated, expect, fields, listed, mapping, optional, record, within
+from .codecs import (
+    AS_IT_IS,
+    TEXT,
+    Context,
+    delegated,
+    expect,
+    fields,
+    listed,
+    mapping,
+    optional,
+    record,
+    within,
+)
 from .graph import read_nodes, write_nodes
 from .migrations import migrated
 from .parameters import OWNER, PARAMETERS, with_code
+from .probes import PROBE, Probe, changed, probed
 from .report import report_from_json, report_to_json
 from .training import STATEMENT, TRAINING, as_trained, training_fields
 from .user_code import (
@@ -33,19 +48,18 @@ from .user_code import (
 
 KIND, FORMAT = "cslmodel solution", 2
 
-#: For the parts that are read later, once those that they refer to are.
-_AS_IT_IS = Codec(lambda value, _: value, lambda saved, _: saved)
 _DOCUMENT = fields(
-    kind=_AS_IT_IS,
-    format=_AS_IT_IS,
+    kind=AS_IT_IS,
+    format=AS_IT_IS,
     versions=mapping(TEXT, TEXT),
     certificate=optional(delegated(report_to_json, report_from_json)),
-    problem=_AS_IT_IS,
-    nodes=_AS_IT_IS,
+    problem=AS_IT_IS,
+    nodes=AS_IT_IS,
     models=listed(OWNER),
     functions=listed(record(SavedFunction, name=TEXT, key=TEXT, use=TEXT)),
     parameters=PARAMETERS,
-    training=_AS_IT_IS,
+    training=AS_IT_IS,
+    probes=AS_IT_IS,
 )
 
 
@@ -54,6 +68,8 @@ class Contents:
     trained: Trained
     certificate: Report | None
     versions: Mapping[str, str]
+    #: Those of the file that it was loaded from, which stay even if the code was not given.
+    probes: tuple[Probe, ...]
 
 
 def save(contents: Contents, path: PathLike) -> None:
@@ -89,13 +105,14 @@ def _clause(refusal: Refusal) -> str:
 
 
 def _write(contents: Contents, context: Context) -> dict[str, Any]:
-    trained, positions = contents.trained, context.positions
+    trained, positions = redacted(contents.trained), context.positions
     parameters = {
         name: value if isinstance(value, np.ndarray | np.generic | Layers) else saved_module(name, value)
         for name, value in trained.parameters.items()
     }
     problem = STATEMENT.write(trained.statement, context)
     training = TRAINING.write(training_fields(trained), context)
+    probes = listed(PROBE).write(probed(trained, contents.probes), context)
     nodes = write_nodes(context)
     calls = [each for each in positions["nodes"] if isinstance(each.op, ops.Apply)]
     functions = saved_functions(
@@ -105,13 +122,16 @@ def _write(contents: Contents, context: Context) -> dict[str, Any]:
         "kind": KIND,
         "format": FORMAT,
         "versions": contents.versions,
-        "certificate": contents.certificate,
+        "certificate": None
+        if contents.certificate is None
+        else redacted_certificate(contents.certificate, trained),
         "problem": problem,
         "nodes": nodes,
         "models": positions["models"],
         "functions": [functions[op] for op in positions["functions"]],
         "parameters": parameters,
         "training": training,
+        "probes": probes,
     }
     return _DOCUMENT.write(parts, context)
 
@@ -143,7 +163,23 @@ def _read(document: Any, context: Context, given: Mapping[str, Any]) -> Contents
     encodings = {each.op.encoding for each in context.tables["nodes"] if isinstance(each.op, ops.Features)}
     expect(encodings <= training["encoders"].keys(), "some features have no encoder")
     trained = within("training", as_trained, statement, parameters, training)
-    return Contents(trained, parts["certificate"], parts["versions"])
+    probes = within("probes", listed(PROBE).read, parts["probes"], context)
+    contents = Contents(trained, parts["certificate"], parts["versions"], probes)
+    _check_code(contents)
+    return contents
+
+
+def _check_code(contents: Contents) -> None:
+    """Refuse to put a certificate beside other code than was tested."""
+    if call := next(changed(contents.probes, contents.trained), None):
+        fault = (
+            f"The code given for {describe(call, 70)} computes something else than the code that was saved"
+        )
+        if contents.certificate is not None:
+            raise ModelingError(f"{fault}, so the certificate is not for it. Pass the code that was trained.")
+        warn(
+            f"{fault}, so the training figures are not for it. Pass the code that was trained, or solve again."
+        )
 
 
 def _check_keys(

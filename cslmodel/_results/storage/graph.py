@@ -76,7 +76,7 @@ def _fits(op: Op, args: Sequence[Node]) -> bool:
             return isinstance(model, Linear) and model._biased
         case ops.IsIn() | ops.Codes() | ops.Perturbed():
             return args[0].distribution is not None
-        case ops.Spread():
+        case ops.AcrossGroups():
             return bool(args[0].keys)
         case ops.WorstCase():
             return (

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-from .codecs import typed, within
+from .codecs import AS_IT_IS, Context, fields, listed, row, typed, within
+
+_STATISTICS_OF_FORMAT_1 = listed(
+    row(AS_IT_IS, fields(**dict.fromkeys(("mean", "count", "size", "extremes"), AS_IT_IS)))
+)
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
@@ -12,14 +16,25 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 declared nothing about how rows are drawn, and did not look for rows that repeat."""
+    """Format 1 declared nothing about how rows are drawn, and did not look for rows that repeat.
+
+    It withheld nothing, and so did not know which levels are common. It did not probe the user's code.
+    """
     draws = {"unit": None, "unit_rows": None, "independent": False}
     nodes = [
         each | {"draws": draws} if isinstance(each, dict) and "distribution" in each else each
         for each in within("nodes", typed, document.get("nodes"), list)
     ]
-    training = within("training", typed, document.get("training"), dict) | {"dependence": []}
-    return document | {"nodes": nodes, "training": training}
+    training = within("training", typed, document.get("training"), dict)
+    statistics = within("training", _STATISTICS_OF_FORMAT_1.read, training.get("statistics"), Context())
+    training = training | {
+        "statistics": [
+            [mean, {name: value for name, value in summary.items() if name != "size"} | {"rounded": False}]
+            for mean, summary in statistics
+        ],
+        **{name: [] for name in ("dependence", "common", "unlisted")},
+    }
+    return document | {"nodes": nodes, "training": training, "probes": []}
 
 
 _STEPS = (_from_format_1,)

@@ -12,6 +12,7 @@ from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data import Encoder, Fingerprint
 from cslmodel._evaluation.binding import Memory
 from cslmodel._evaluation.evaluator import Summary
+from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.nodes import Node, walk
@@ -85,13 +86,17 @@ _STANDING = record(
     multiplier=fields(groups=optional(listed(GROUP)), values=FLOATS).converted(_by_group, _as_multiplier),
     duals=FLOATS.where(lambda duals: duals.ndim == 1, "they are not a vector"),
 )
-_SUMMARY = record(Summary, mean=FLOATS, count=INTEGERS, size=FLOATS, extremes=row(NUMBER, NUMBER)).where(
-    lambda each: (
-        each.count.ndim == 1
-        and each.mean.shape == each.size.shape
-        and each.mean.shape[:1] == each.count.shape
-    ),
-    "the means do not fit the counts",
+
+
+def _as_summary(saved: Mapping[str, Any]) -> Summary:
+    mean, count = saved["mean"], saved["count"]
+    expect(count.ndim == 1 and mean.shape[:1] == count.shape, "the means do not fit the counts")
+    kind = RoundedSummary if saved["rounded"] else Summary
+    return kind(mean, count, np.full(mean.shape, math.nan), saved["extremes"])
+
+
+_SUMMARY = fields(mean=FLOATS, count=INTEGERS, extremes=row(NUMBER, NUMBER), rounded=FLAG).converted(
+    lambda each: vars(each) | {"rounded": isinstance(each, RoundedSummary)}, _as_summary
 )
 
 _FINDINGS = {
@@ -114,6 +119,8 @@ TRAINING = fields(
     shapes=mapping(NODE, SHAPE),
     encoders=mapping(ENCODING, delegated(Encoder.to_json, Encoder.from_json)),
     levels=mapping(NAME, LEVELS),
+    common=mapping(NAME, LEVELS),
+    unlisted=mapping(NAME, COUNT),
     groups=mapping(NODES, listed(GROUP)),
     history=listed(mapping(TEXT, PLAIN)),
 )
@@ -135,6 +142,8 @@ def training_fields(trained: Trained) -> dict[str, Any]:
         "shapes": as_written(trained.shapes),
         "encoders": trained.memory.encoders,
         "levels": trained.memory.levels,
+        "common": trained.memory.common,
+        "unlisted": trained.memory.unlisted,
         "groups": {keys.get(by, by): groups for by, groups in trained.memory.groups.items()},
         "history": _thinned(trained.history),
     }
@@ -169,7 +178,9 @@ def as_trained(statement: Statement, parameters: Mapping[str, Any], saved: Mappi
     return Trained(
         statement=statement,
         parameters=parameters,
-        memory=Memory(saved["encoders"], saved["levels"], groups),
+        memory=Memory(
+            saved["encoders"], saved["levels"], groups, common=saved["common"], unlisted=saved["unlisted"]
+        ),
         statistics={
             simple[mean]: summary
             for mean, summary in saved["statistics"].items()

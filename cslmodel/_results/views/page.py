@@ -17,6 +17,7 @@ from cslmodel.bounds._claims.verdicts import ATTACK
 from cslmodel.bounds._display import label, number
 from cslmodel.bounds._report import Row, worst_first
 
+from ..redaction import redacted, redacted_certificate
 from ..versions import versions
 from . import intervals, wording
 from .markup import Markup, bullets, element, joined
@@ -35,6 +36,8 @@ def page(
     trained: Trained, certificate: Report | None, *, stored: bool, trained_with: Mapping[str, str]
 ) -> str:
     """`stored` says that the certificate came with the solution, and was not computed for this page."""
+    trained = redacted(trained)
+    certificate = None if certificate is None else redacted_certificate(certificate, trained)
     style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
     today = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
     body = element(
@@ -218,7 +221,7 @@ def _training(trained: Trained) -> list[Markup]:
             "p",
             "The status is ",
             element("b", trained.status),
-            f". {status} The objective is {trained.value:.6g}.",
+            f". {status} The objective is {wording.objective_text(trained)}.",
         ),
     ]
     header = ("Constraint", "Value", "Limit", "In training", "Fewest rows")

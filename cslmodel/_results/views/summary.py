@@ -6,6 +6,7 @@ from cslmodel._compiler.trained import Trained
 from cslmodel.bounds import Report, _display
 from cslmodel.bounds._report import Row, worst_first
 
+from ..redaction import rounded_row
 from . import wording
 from .markup import bullets, element, notebook_table, notebook_view
 
@@ -46,13 +47,16 @@ def _heading(trained: Trained) -> str:
     label = goal if trained.status == "optimal" else "objective"
     rows = wording.one_line(wording.rows_text(trained.rows), 80)
     backend = wording.one_line(trained.backend, 20)
-    return f"Solution: {trained.status}, {label} {trained.value:.6g} ({backend} backend, {rows})"
+    return (
+        f"Solution: {trained.status}, {label} {wording.objective_text(trained)} ({backend} backend, {rows})"
+    )
 
 
 def _standings(trained: Trained) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for name in wording.most_telling(trained, _MOST_CONSTRAINTS):
         standing, comparison = trained.standings[name], trained.statement.constraints[name]
+        standing = rounded_row(comparison, standing) if comparison.per_row else standing
         rows.append(
             (
                 wording.one_line(name, 24),

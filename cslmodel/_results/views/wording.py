@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from cslmodel._compiler.trained import Standing, Trained
+from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._evaluation.binding import Group
+from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language.constraints import Comparison
 from cslmodel.bounds._display import number
 from cslmodel.bounds._report import Row
 
+_WITHHELD = "withheld"
 STATUSES = {
     "optimal": "It meets the constraints on the training rows, and is proved the best that does.",
     "feasible": "It meets the constraints on the training rows. It is not proved the best that does.",
@@ -54,14 +57,29 @@ def excess(sense: str, standing: Standing) -> float:
     return {"<=": difference, ">=": -difference, "==": abs(difference)}[sense]
 
 
+def objective_text(trained: Trained) -> str:
+    is_redacted = any(isinstance(each, RoundedSummary) for each in trained.statistics.values())
+    is_undefined = any(not each.count.all() for each in trained.statistics.values())
+    is_withheld = math.isnan(trained.value) and is_redacted and not is_undefined
+    return _WITHHELD if is_withheld else f"{trained.value:.6g}"
+
+
+def _is_withheld(side: float, standing: Standing) -> bool:
+    return math.isnan(side) and 0 < (standing.rows or 0) < FEWEST_ROWS
+
+
 def value_text(standing: Standing) -> str:
     """A value that is met may round to its limit. One that is not shows where they differ."""
+    if _is_withheld(standing.left, standing):
+        return _WITHHELD
     if standing.met and figure(standing.left) == figure(standing.right):
         return figure(standing.left)
     return figure(standing.left, standing.right)
 
 
 def limit_text(sense: str, standing: Standing) -> str:
+    if _is_withheld(standing.right, standing):
+        return f"{sense} {_WITHHELD}"
     close = value_text(standing) != figure(standing.left)
     return f"{sense} {figure(standing.right, standing.left if close else None)}"
 
@@ -78,7 +96,7 @@ def worst_part(comparison: Comparison, standing: Standing) -> str:
     """Which of its many values a constraint is shown by."""
     multiplier = standing.multiplier
     if comparison.per_row:
-        return f"worst of {counted(standing.rows or 0, 'row')}"
+        return f"worst of {counted(standing.rows or 0, 'row')}, rounded"
     if isinstance(multiplier, Mapping):
         return f"{group_text(standing.group)} (worst of {len(multiplier):,})"
     return f"worst of {np.size(multiplier):,} entries" if np.ndim(multiplier) else ""

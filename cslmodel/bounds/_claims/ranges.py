@@ -7,6 +7,8 @@ from typing import Any
 
 from cslmodel._atoms import ANYTHING, Interval
 from cslmodel._errors import DataError, ModelingError, suggestion
+from cslmodel._evaluation.evaluator import Summary
+from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import describe
 
@@ -76,6 +78,17 @@ class Range:
         return (
             f"{describe(self.value, 70)} has no known bound, and so no number of rows bounds its mean. "
             f"Pass loss_bound={{{self.name!r}: {needed}}}, or clip it."
+        )
+
+    def doubt(self, summary: Summary) -> bool:
+        """Raise if the training rows refute the range, and say whether rounded extremes leave that open."""
+        if not isinstance(summary, RoundedSummary):
+            self.check(*summary.extremes)
+            return False
+        self.check(*summary.reached)
+        least, most = summary.extremes
+        return max(least, self.derived.low) < self.declared.low or (
+            min(most, self.derived.high) > self.declared.high
         )
 
     def check(self, least: float, most: float) -> None:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from cslmodel._atoms.facts import times
 from cslmodel._compiler.analysis import lipschitz as lipschitz_of
 from cslmodel._compiler.analysis import population_facts
+from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._language.models import Linear, Predictor, owners
 from cslmodel._language.printing.text import describe
@@ -16,6 +18,7 @@ from cslmodel._language.printing.text import describe
 from .._claims.formulas import Mean
 from .._claims.reading import Claim
 from .._report import Row
+from .room import lack_of_room
 from .theorem import gap_parts
 from .uniform import UniformReader, sensitivity
 
@@ -84,9 +87,17 @@ class Gap:
             )
             if not is_affine or (written is not None and written.per_row):
                 return f"The theorem is for limits on sums of means, and {reader.name!r} is of another form."
+        if self._lack_of_room:
+            return f"The theorem needs a model that meets every limit with room to spare, and {self._lack_of_room}."
         if theorem == "2020" and not self._is_convex():
             return "It needs losses that are convex in the model's output; the 2023 form does not."
         return None
+
+    @cached_property
+    def _lack_of_room(self) -> str | None:
+        if broken := [name for name, each in self.trained.standings.items() if not each.met]:
+            return f"the best that was found breaks {broken[0]!r}"
+        return lack_of_room(self.readings, simplified(self.trained.statement).constraints)
 
     def _is_convex(self) -> bool:
         """In the models' outputs."""

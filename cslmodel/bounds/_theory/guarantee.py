@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,19 +20,22 @@ from .._claims.verdicts import ALWAYS, Levels, bounded, described, settled
 from .._heldout.certify import ATTACKED, as_tested, roots_of
 from .._report import Report, Row, gathered
 from .gap import Gap
+from .remeasuring import remeasured
 from .theorem import THEOREMS
-from .uniform import Setting, UniformReader
+from .uniform import PASS_THE_TABLE, Setting, UniformReader
 
 _RULE = Rule(lambda *_: False)
 _ASSUMED = (
     "declared: The training rows are independent draws from the population that the model will meet.",
     "declared: The model class and the losses were chosen without looking at them.",
 )
+_WITHHELD = f"The saved file withholds a mean that would give a few rows away. {PASS_THE_TABLE}"
 _VACUOUS = "A vacuous bound is true, and of no use. For a tight one, call certify on held-out rows."
 
 
 def guarantee(
     trained: Trained,
+    data: Any,
     *,
     nu: float | None,
     delta: float,
@@ -43,11 +47,15 @@ def guarantee(
     check_probability("delta", delta)
     given = {"nu": nu, "d_vc": d_vc, "lipschitz": lipschitz, "lambda_norm": lambda_norm}
     check_at_least(0, **{name: value for name, value in given.items() if value is not None})
+    if data is not None:
+        trained = remeasured(trained, data)
     subjects = as_tested(trained, None)
     declared = declared_ranges(loss_bound, trained.statement.constraints)
     statistics = {**trained.statistics, **_violations(trained, subjects)}
     if any(mean not in statistics for mean in means_in(roots_of(subjects))):
-        raise ModelingError("The saved solution lacks training statistics that bounds needs. Use certify.")
+        raise ModelingError(
+            f"An earlier release saved this solution, without a statistic that these bounds read. {PASS_THE_TABLE}"
+        )
     constraints = {name: each for name, each in subjects.items() if name != "objective"}
     shares = sum(statistics[mean].mean.size for mean in means_in(roots_of(constraints)))
     setting = Setting(trained, statistics, delta, max(shares, 1), d_vc)
@@ -78,8 +86,9 @@ def _feasibility(trained: Trained, reader: UniformReader, claim: Claim) -> Row:
     is_always = trained.statement.constraints[reader.name].per_row
     if is_always and not standing.met:
         return replace(row, verdict="violated", note="A training row breaks it.")
-    if reader.lacks or math.isnan(row.estimate):
-        return replace(row, note=" ".join(dict.fromkeys(reader.lacks)) or "No bound is known. Use certify.")
+    lacks = [*reader.lacks, *([_WITHHELD] if reader.is_withheld(formula) else [])]
+    if lacks or math.isnan(row.estimate):
+        return replace(row, note=" ".join(dict.fromkeys(lacks)) or "No bound is known. Use certify.")
     delta = reader.setting.delta
     row = bounded(claim, _RULE, delta)
     row = replace(

@@ -12,6 +12,7 @@ from cslmodel._atoms.facts import times
 from cslmodel._compiler.trained import Trained
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Summary, means_in
+from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.distributions import declarations
 from cslmodel._language.nodes import Node, find, mean_parts
@@ -23,6 +24,8 @@ from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
 from .capacity import Capacity, capacity
 from .theorem import feasibility
+
+PASS_THE_TABLE = "Pass the training table, as in bounds(data)."
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Uniform:
     """A training mean, and the theorem's epsilon in each form. The bound is shown even where it is vacuous."""
 
     node: Node
+    entry: int
     count: int
     mean: float
     epsilon: Mapping[str, float]
@@ -82,6 +86,16 @@ class UniformReader(Reader):
             for each in products
         )
 
+    def is_withheld(self, formula: Formula) -> bool:
+        """Whether the formula reads a mean that the saved file left out."""
+        uniforms = (self.uniforms[mean] for mean in formula.directions)
+        return any(
+            each.count
+            and math.isnan(each.mean)
+            and isinstance(self.setting.statistics[each.node], RoundedSummary)
+            for each in uniforms
+        )
+
     def possible(self, formula: Formula) -> Interval:
         """All that the formula could be, whatever the rows say."""
         return formula.enclosure(
@@ -109,7 +123,8 @@ class UniformReader(Reader):
         if dimension is not None:
             width = self.ranges[place.node].interval.width
             epsilon = {theorem: width * self._epsilon(count, dimension, theorem) for theorem in epsilon}
-        return Uniform(place.node, count, float(np.ravel(summary.mean[place.group])[place.entry]), epsilon)
+        mean = float(np.ravel(summary.mean[place.group])[place.entry])
+        return Uniform(place.node, place.entry, count, mean, epsilon)
 
     def _epsilon(self, count: int, dimension: float, theorem: str) -> float:
         setting = self.setting
@@ -126,7 +141,11 @@ class UniformReader(Reader):
         """The d of a mean that the theorem covers. It records what it assumes, or what it lacks."""
         value, condition, _ = mean_parts(mean)
         known, summary, trained = self.ranges[mean], self.setting.statistics[mean], self.setting.trained
-        known.check(*summary.extremes)
+        if known.doubt(summary):
+            self.lacks.append(
+                f"The saved file rounds the extremes of {describe(value, 70)}, and so cannot show that they are "
+                f"within loss_bound. {PASS_THE_TABLE}"
+            )
         if value.distribution in trained.sampled:
             self.lacks.append(
                 "A sampler's rows can depend on the model, which voids the theorem. Use certify."
