@@ -11,6 +11,7 @@ import pytest
 
 import cslmodel as csl
 from cslmodel import E, Minimize, P, Problem
+from cslmodel._data import Encoder, as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
 
@@ -148,6 +149,17 @@ def test_a_certificate_keeps_the_verdict_of_a_small_group_but_not_its_figures(pa
     board, sales = (before["teams", team] for team in ("board", "sales"))
     assert among([board.estimate, board.lower, sales.estimate], written(solution, tmp_path)[1]) == []
     assert again(csl.load(path), path).certificate == after
+
+
+@pytest.mark.parametrize("rows", [12, 500])
+@pytest.mark.parametrize("usual", [0.0, 2017.0])
+def test_an_encoder_does_not_give_the_one_odd_value_away(rows, usual):
+    odd = np.full(rows, usual)
+    odd[3] = 43217.89
+    (feature,) = Encoder.fit(as_table({"x": odd}), ["x"]).features
+    assert (feature.mean[0], feature.scale[0]) == pytest.approx((odd.mean(), odd.std()), rel=0.05)
+    guesses = [rows * (feature.mean[0] - usual), rows * feature.scale[0] / math.sqrt(rows - 1)]
+    assert min(abs(usual + each - odd[3]) for each in guesses) > 10
 
 
 def test_saving_again_changes_nothing(planted, path):

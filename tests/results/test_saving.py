@@ -135,7 +135,7 @@ def test_the_file_holds_no_training_row(path):
 
 def test_members_are_strict_json_and_plain_npy(path):
     t = csl.Variable("t", 20)
-    solution = Problem(Minimize(csl.sum_squares(t - np.arange(20)))).solve()
+    solution = Problem(Minimize(csl.sum_squares(t - csl.constant(np.arange(20))))).solve()
     solution.save(path)
     with zipfile.ZipFile(path) as file:
         document, *arrays = file.namelist()

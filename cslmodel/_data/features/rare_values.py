@@ -15,14 +15,13 @@ _SAMPLE = 2 * FEWEST_ROWS - 1
 
 def discreet(table: Table, feature: Scaled) -> Scaled:
     """Round the mean and scale of each such entry of a column. Any values near them standardise as well."""
-    if len(table) < _SAMPLE:
-        return feature
+    rows = min(len(table), _SAMPLE)
     mean, scale = np.array(feature.mean), np.array(feature.scale)
-    sample = table.take(slice(_SAMPLE)).unchecked(feature.column).reshape(_SAMPLE, -1)
-    usual = np.sort(sample, axis=0)[_SAMPLE // 2]
+    sample = table.take(slice(_SAMPLE)).unchecked(feature.column).reshape(rows, -1)
+    usual = np.sort(sample, axis=0)[rows // 2]
     # By the Cauchy-Schwarz inequality, a few rows cannot move the mean further than this.
-    reach = scale * math.sqrt(FEWEST_ROWS / (len(table) - FEWEST_ROWS))
-    is_suspect = ((sample == usual).sum(0) >= FEWEST_ROWS) & (np.abs(mean - usual) <= reach)
+    reach = scale * math.sqrt(FEWEST_ROWS / max(len(table) - FEWEST_ROWS, FEWEST_ROWS))
+    is_suspect = (2 * (sample == usual).sum(0) > rows) & (np.abs(mean - usual) <= reach)
     suspects = np.flatnonzero(is_suspect & (mean != usual) & np.isfinite(scale))
     if not suspects.size:
         return feature

@@ -70,7 +70,10 @@ def redacted(trained: Trained) -> Trained:
         statistics=statistics,
         history=tuple(_entry(each, private, shows_objective=shows_objective) for each in trained.history),
     )
-    kept, problem = _figures(public), statement_text(trained.statement) if trained.notes else ""
+    kept = _figures(public)
+    problem = (
+        f"{statement_text(trained.statement)} {[*trained.memory.groups.values()]}" if trained.notes else ""
+    )
     hidden = _figures(trained) - kept
     return replace(public, notes=tuple(redacted_note(note, kept, hidden, problem) for note in trained.notes))
 
