@@ -3,7 +3,7 @@
 import argparse
 import warnings
 
-from . import real
+from . import real, units
 from .cases import CASES, fixed_model
 from .scaling import scaling
 from .simulation import allowance, simulate
@@ -12,7 +12,7 @@ from .simulation import allowance, simulate
 def verdicts(draws):
     solution, unsound = fixed_model(), []
     yield "Case", 'False "holds"', 'False "violated"', "Median width"
-    for case in CASES:
+    for case in [*CASES, *units.CASES]:
         tally = simulate(solution, case, draws)
         unsound += [] if tally.is_sound else [case.name]
         yield case.name, tally.false_holds, tally.false_violated, f"{tally.width:.3g}"

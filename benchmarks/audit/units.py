@@ -44,10 +44,10 @@ def rarely_large(rng, count):
 
 
 def rate(most_rows):
-    return P[csl.Distribution(unit="unit", unit_rows=most_rows)["event"]]
+    return P[csl.Distribution("panel", unit="unit", unit_rows=most_rows)["event"]]
 
 
-D = csl.Distribution(unit="unit", unit_rows=5)
+D = csl.Distribution("panel", unit="unit", unit_rows=5)
 by_size = units(1000, one_to_five, lambda _, size: 0.1 * size)
 # Weighted by size: 0.1 E[size^2] / E[size].
 BY_SIZE = 0.1 * 11 / 3

@@ -16,6 +16,7 @@ from cslmodel._compiler.provenance import fingerprints
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Table
+from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._errors import BackendError, DataError, InfeasibleError, listing, warn
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.constraints import Statement
@@ -222,7 +223,11 @@ def _key(claim: Claim) -> tuple[str, object]:
 
 
 def _misses(failure: Report) -> str:
-    rows = [row for name in failure if (row := failure[name]).verdict not in (None, "holds") and row.count]
+    rows = [
+        row
+        for name in failure
+        if (row := failure[name]).verdict not in (None, "holds") and (row.count or 0) >= FEWEST_ROWS
+    ]
     return "; ".join(
         f"{row.name!r} was {row.estimate:.4g}, between {row.lower:.4g} and {row.upper:.4g}"
         for row in rows[:3]

@@ -9,6 +9,7 @@ from cslmodel._atoms.arrays import aligned
 from cslmodel._compiler.judging import Judgement, judge
 from cslmodel._compiler.program import PerRow, Program, Requirement
 from cslmodel._compiler.provenance import dependence, fingerprints
+from cslmodel._compiler.quotients import row_unit
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._errors import warn
@@ -121,6 +122,7 @@ def _standing(each: Requirement, written: Comparison, outcome: Outcome, judgemen
     )
     counts = [judgement.evaluator.summaries[mean].count.min() for mean in means_in([written.excess])]
     duals = np.array(outcome.multipliers[each.rows], dtype=float)
+    prices = row_unit(each.comparison, judgement.evaluator) * duals.reshape(each.layout).sum(0)
     return Standing(
         met=each.name not in judgement.missed,
         left=left,
@@ -128,7 +130,7 @@ def _standing(each: Requirement, written: Comparison, outcome: Outcome, judgemen
         group=None if each.groups is None else each.groups[group],
         tolerance=float(tolerances[worst]),
         rows=int(min(counts)) if counts else None,
-        multiplier=as_user_value(duals.reshape(each.layout).sum(0).reshape(groups, *each.shape), each.groups),
+        multiplier=as_user_value(prices.reshape(groups, *each.shape), each.groups),
         duals=duals,
     )
 

@@ -12,6 +12,8 @@ import numpy as np
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Affine, Program
+from cslmodel._compiler.quotients import row_unit
+from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.nodes import distributions
 from cslmodel.bounds._claims.formulas import Rule
 from cslmodel.bounds._claims.outlook import Outlook
@@ -75,8 +77,10 @@ def tightened(program: Program, forecasts: Sequence[Forecast], rung: Array) -> P
     steps: dict[str, list[float]] = {}
     for forecast, step in zip(forecasts, rung, strict=True):
         steps.setdefault(forecast.claim.reader.name, []).append(step)
+    evaluator = Evaluator(program.binding, forecasts[0].claim.reader.binding.parameters)
     constant = program.rows.constant.copy()
     for requirement in program.requirements:
         if requirement.name in steps:
-            constant[requirement.rows] += np.tile(steps[requirement.name], requirement.layout[0])
+            unit = row_unit(requirement.comparison, evaluator)
+            constant[requirement.rows] += unit * np.tile(steps[requirement.name], requirement.layout[0])
     return replace(program, rows=Affine(program.rows.matrix, constant))

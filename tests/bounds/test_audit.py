@@ -1,10 +1,14 @@
 """A quick part of `make audit`, and proof that the audit can fail."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from benchmarks.audit import units
 from benchmarks.audit.cases import CASES, fixed_model
 from benchmarks.audit.simulation import simulate
+from cslmodel import Distribution, P
 from cslmodel.bounds._claims import formulas
 from cslmodel.bounds._intervals import means
 
@@ -20,6 +24,16 @@ def solution():
 def test_few_false_verdicts(solution, case):
     """So few draws catch only a gross fault, such as a bound on the wrong side or a wrong truth."""
     assert simulate(solution, case, 25).is_sound
+
+
+@pytest.mark.parametrize("case", units.CASES, ids=lambda case: case.name)
+def test_few_false_verdicts_on_units(solution, case):
+    assert simulate(solution, case, 8).is_sound
+
+
+def test_the_audit_catches_units_taken_for_rows(solution):
+    naive = P[Distribution(independent=True)["event"]]
+    assert not simulate(solution, replace(units.CASES[0], statistic=naive), 200).is_sound
 
 
 def test_the_audit_catches_a_narrowed_interval(solution, monkeypatch):

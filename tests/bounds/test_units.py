@@ -79,7 +79,7 @@ def test_many_levels_at_once_err_upwards_and_only_a_little():
         [brentq(lambda c, p=p: ratio._excess(c).upper(np.array([p]))[0], 0.1, 0.5) for p in levels]
     )
     assert (ratio.upper(levels) >= alone - 1e-9).all()
-    assert (ratio.upper(levels) <= alone + 0.025 * np.ptp(alone)).all()
+    assert (ratio.upper(levels) <= alone + 0.035 * np.ptp(alone)).all()
 
 
 def test_groups_are_independent_only_if_no_unit_is_in_two(solution):

@@ -129,7 +129,7 @@ def obstacle(claim: Claim, rule: Rule, level: float) -> str | None:
     ):
         return unbounded[0].remedy
     if math.isnan(formula.estimate):
-        if any(len(reader.groups(each.args[0])) < 2 for each in find([reader.root], ops.Spread)):
+        if any(len(reader.groups(each.args[0])) < 2 for each in find([reader.root], ops.AcrossGroups)):
             return "There is only one group to compare. Supply rows of the others."
         return (
             "It divides by 0 on these rows, or applies a function to its means for which no bound is known."

@@ -157,6 +157,9 @@ def _condensed(values: Floats) -> tuple[Floats, Floats]:
     The farthest values stay. They make G vanish before s is large enough to resolve the others, which can
     therefore be replaced by Chebyshev points that have the same moments.
     """
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf))
+    if len(starts) <= _KEPT + _NODES:  # as counts within units are
+        return values[starts], np.diff(starts, append=len(values)).astype(float)
     order = np.argpartition(np.abs(values), -_KEPT)
     far, near = values[order[-_KEPT:]], values[order[:-_KEPT]]
     middle, radius = (near.max() + near.min()) / 2, (near.max() - near.min()) / 2

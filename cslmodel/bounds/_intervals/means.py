@@ -12,8 +12,8 @@ from cslmodel._atoms import Interval
 from .gaffke import SMALLEST_LEVEL, DirichletMean, Floats
 
 _DISC_STEPS = 128
-#: Rounding a bound up to a grid of so many steps costs about 1% of its width.
-_GRID_STEPS = 48
+#: Rounding a bound up to a grid of so many steps costs about 2% of its width.
+_GRID_STEPS = 32
 
 
 def clopper_pearson(events: int, count: int, levels: Floats) -> Floats:
