@@ -169,7 +169,7 @@ class RowLagrangian:
             known = Range(name, each.args[0], facts[each].range, self._declared[name])
             total += known.interval.scaled(weight)
             if known.interval.scaled(weight).low > known.derived.scaled(weight).low:
-                known.check(*self._trained.statistics[each].extremes)
+                known.doubt(self._trained.statistics[each])
                 self.assumptions += (f"declared: The loss_bound of {name!r} holds for the best model too.",)
         return total.low
 
