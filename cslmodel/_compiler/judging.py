@@ -8,9 +8,10 @@ import numpy as np
 from cslmodel._atoms import Divide, Log, Logit, Power
 from cslmodel._atoms.arrays import Array
 from cslmodel._evaluation.evaluator import Evaluator, means_in
-from cslmodel._language.models import owners
+from cslmodel._language.models import Model, owners
 from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters
+from cslmodel._models.vectors import as_parameters, as_vector, trained_arrays
 
 from .program import PerRow, Program
 
@@ -20,6 +21,10 @@ TOLERANCE = 1e-8
 _ROUNDING = 4 * np.finfo(float).eps
 #: A miss of this share of the distance to a pole may be what decides the side, as the two differ by a coefficient.
 _POLE_REACH = 0.01
+#: A scale that is read from the values with no model is only a guess, so it is taken to be this much larger.
+_HEADROOM = 10
+#: An offset can shrink a tolerance to this share, or 1e-12 of the terms, below which their own rounding begins.
+_LEAST_SHARE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +56,7 @@ def judge(
     """Evaluate a program exactly. `tol` applies to equalities and to limits of 0; `seed` fixes any noise.
 
     A status rests on a `final` judgement. It drops the tolerances that a solver needs but that could hide a wrong
-    answer: those of an `always`, of a parameter's sign, and beside a pole.
+    answer: those of an `always`, of a parameter's bound or sign, and beside a pole.
     """
     evaluator = Evaluator(program.binding, parameters, seed)
     quantities, sizes = np.zeros(program.size), np.zeros(program.size)
@@ -67,6 +72,7 @@ def judge(
         magnitudes = abs(program.rows.matrix) @ np.nan_to_num(sizes, nan=0, posinf=0)
         tolerances = _tolerances(program, magnitudes, stated, final)
         if final and len(rows):
+            tolerances *= _shrinkage(program, rows, sizes, magnitudes)
             tolerances[_crosses_pole(program, evaluator, rows)] = 0
     met = np.where(program.equality, np.abs(rows), rows) <= tolerances
     per_row = {each.name: _per_row(program, each, evaluator, stated, final) for each in program.per_row}
@@ -107,7 +113,34 @@ def _tolerances(program: Program, magnitude: Array, stated: float, final: bool) 
     scale = np.where(sizeless, np.maximum(magnitude, unit), _scale(limit, magnitude))
     relative = np.where(program.equality | program.tight, stated, TOLERANCE)
     relative[program.counted & ~program.equality] = 0
+    relative[program.bounds & ~program.equality & final] = 0
     return relative * scale + np.minimum(_ROUNDING * (magnitude + limit), TOLERANCE * scale)
+
+
+def _shrinkage(program: Program, rows: Array, sizes: Array, magnitude: Array) -> Array:
+    """The share of its tolerance that each limit of 0 keeps, once it is set against its values with no model.
+
+    These show the true scale where the data are in tiny units, or where both sides carry one huge offset.
+    """
+    shares = np.ones(len(rows))
+    is_missed = np.where(program.equality, np.abs(rows), rows) > _LEAST_SHARE * TOLERANCE * magnitude
+    doubtful = is_missed & (program.rows.constant == 0) & ~program.counted
+    if doubtful.any() and (origin := _at_zero(program)):
+        weights, blank = abs(program.rows.matrix), np.abs(np.nan_to_num(origin.rows, nan=np.inf))
+        moved = weights @ np.nan_to_num(np.abs(sizes - origin.sizes), nan=np.inf) + blank
+        offset = np.fmax(_HEADROOM * moved / magnitude, _LEAST_SHARE)
+        tiny = np.where(blank > 0, _HEADROOM * blank / weights.sum(axis=1), 1)
+        shares[doubtful] = np.fmin(np.where(program.tight, tiny, offset), 1)[doubtful]
+    return shares
+
+
+def _at_zero(program: Program) -> Judgement | None:
+    """The judgement with every trained parameter at 0; None if a user's module is trained, as its 0 means nothing."""
+    roots, start = program.statement.roots, program.binding.parameters
+    arrays = trained_arrays(roots, start)
+    if any(isinstance(owner, Model) and owner.trainable for owner in owners(roots)):
+        return None
+    return judge(program, {**start, **as_parameters(np.zeros_like(as_vector(arrays)), arrays)})
 
 
 def _crosses_pole(program: Program, evaluator: Evaluator, rows: Array) -> Array:
@@ -152,5 +185,7 @@ def _per_row(
     if not row.value.smooth:
         return values, 0.0
     if program.is_pinned(row):
-        return values, stated * max(sizes.max(), 1)
+        origin = _at_zero(program) if final else None
+        blank = origin.per_row[row.name][0][chosen] if origin else np.zeros(1)
+        return values, stated * max(sizes.max(), float(np.fmin(_HEADROOM * np.abs(blank).max() or 1, 1)))
     return values, 0.0 if final else TOLERANCE * float(_scale(sizes.min(), sizes.max()))

@@ -13,14 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cslmodel._atoms import Curvature, Facts, Shape
+from cslmodel._atoms import Add, Curvature, Facts, Index, Negate, Shape, Sigmoid
 from cslmodel._atoms.arrays import Array
 from cslmodel._evaluation.binding import Binding, Group
+from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
-from cslmodel._language.nodes import Node
+from cslmodel._language.models import Layered
+from cslmodel._language.nodes import Node, node, number
 from cslmodel._language.printing.text import describe
 
 from .analysis import first_unknown, observed_facts
+from .forms import combination
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -83,6 +86,17 @@ class PerRow:
     distribution: str
     mask: Array | None
 
+    @property
+    def bars(self) -> bool:
+        """Whether it bars a decision, by setting a model's score or probability against a fixed threshold."""
+        sides = self.comparison.left, self.comparison.right
+        for score, threshold in (sides, sides[::-1]):
+            while isinstance(score.op, Sigmoid | Index | Negate):
+                score = score.args[0]
+            if isinstance(score.op, ops.Call) and number(threshold) is not None:
+                return True
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Adversary:
@@ -143,14 +157,18 @@ class Program:
         reads_rows = abs(self.rows.matrix) @ self.marked(lambda node: node.statistical).astype(float) > 0
         return (self.rows.constant == 0) & ~(reads_rows | self.equality | self.tight)
 
+    @cached_property
+    def bounds(self) -> Array:
+        """The rows that limit one entry of a variable, or one weight, by a number."""
+        picks = abs(self.rows.matrix) @ self.marked(picks_entries).astype(float) > 0
+        return picks & (np.diff(self.rows.matrix.indptr) == 1)
+
     def is_pinned(self, row: PerRow) -> bool:
         """Whether an `always` is an equality: nothing can beat its limit, or another `always` is its opposite."""
         own = row.comparison
-        return self.is_tight(own) or any(
-            other.comparison.excess.args == own.excess.args[::-1]
-            and other.comparison.condition is own.condition
-            for other in self.per_row
-        )
+        others = (each.comparison for each in self.per_row if each.comparison.condition is own.condition)
+        is_paired = not row.bars and any(_cancel(own.excess, other.excess) for other in others)
+        return is_paired or self.is_tight(own)
 
     def is_tight(self, comparison: Comparison) -> bool:
         low, high = (self.facts[side].range for side in comparison.excess.args)
@@ -197,3 +215,20 @@ class Program:
             "slack": {each.name: -float(excess[each.rows].max()) for each in self.requirements},
             "multipliers": {each.name: float(multipliers[each.rows].sum()) for each in self.requirements},
         }
+
+
+def picks_entries(term: Node) -> bool:
+    """Whether a term only picks out entries of a variable, or of the weights of a model of our own."""
+    while isinstance(term.op, Index):
+        term = term.args[0]
+    if isinstance(term.op, ops.Weights | ops.Intercept):
+        return isinstance(term.op.model, Layered)
+    return isinstance(term.op, ops.Parameter)
+
+
+def _cancel(one: Node, other: Node) -> bool:
+    """Whether two expressions add up to 0, term by term."""
+    weights = combination(node(Add(), one, other), {})
+    numbers = {leaf: value for leaf in weights if (value := number(leaf)) is not None}
+    offset = sum(weights.pop(leaf) * value for leaf, value in numbers.items())
+    return not offset and not any(weights.values())

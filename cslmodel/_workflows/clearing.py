@@ -11,17 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.judging import Judgement, judge, objective_size
-from cslmodel._compiler.program import PerRow, Program
+from cslmodel._compiler.program import PerRow, Program, picks_entries
 from cslmodel._compiler.rounding import room, ties, typical
 from cslmodel._errors import BackendError, UnboundedError
 from cslmodel._evaluation.evaluator import Evaluator
-from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison
-from cslmodel._language.nodes import Node, constant, number
+from cslmodel._language.nodes import constant
 from cslmodel._models.parameters import Layers, Parameters
 from cslmodel._models.vectors import as_parameters, as_vector, trained_arrays
 from cslmodel.backends._choice import implementation
@@ -68,7 +66,7 @@ def cleared(
 class _Trial:
     point: Array
     judgement: Judgement
-    #: For each `always`, how far each row is short of its room; and the same for bounds and signs.
+    #: For each `always`, how far each row is short of its room; and the same for the program's rows.
     shortfalls: dict[str, Array]
     crossings: Array
     ties: Array
@@ -94,20 +92,20 @@ class _Search:
         self._program, self._outcome, self._options, self._run = program, outcome, options, run
         self._found = judgement
         self._arrays = trained_arrays(program.statement.roots, outcome.parameters)
-        self._places = _bounded_places(program, self._arrays)
-        self._is_exact = program.signs | ((self._places >= 0) & ~program.equality)
+        self._box = _box(program, self._arrays)
         # The optimum is dearer than a point that crosses its limits, by their price.
         crossed = np.where(program.equality, judgement.rows, np.maximum(judgement.rows, 0))
         self._least = judgement.objective + (outcome.multipliers @ crossed if outcome.proved else 0)
 
     def best(self) -> _Trial:
-        best = self._trial(as_vector(self._arrays))
-        # A real miss is the backend's to mend, but a root of -1e-13 is undefined only until it is on its bound.
-        further = (self._shifts, self._inwards) if self._found.feasible else ()
+        point = as_vector(self._arrays)
+        # A real miss is the backend's to mend, and a bound that is met within its tolerance can be met exactly.
+        is_near = self._found.met[self._program.bounds].all()
+        best = self._trial(np.clip(point, *self._box) if is_near else point)
         allowed = {*best.judgement.missed}
-        for moves in (self._onto_bounds, *further, self._rounded):
+        for moves in (*((self._shifts, self._inwards) if self._found.feasible else ()), self._rounded):
             for point in moves(best) if any(best.rank) else ():
-                trial = self._trial(point)
+                trial = self._trial(np.clip(point, *self._box))
                 if trial.rank < best.rank and allowed.issuperset(trial.judgement.missed):
                     best = trial
                 if not any(best.rank):
@@ -123,8 +121,8 @@ class _Search:
             row.name: np.fmax(found.per_row[row.name][0] + room(program, row, evaluator), 0)
             for row in program.per_row
         }
-        exposed = sum(np.count_nonzero(shortfalls[row.name]) for row in program.per_row if _bars(row))
-        crossings = np.where(self._is_exact | ~(found.met | program.equality), np.fmax(found.rows, 0), 0)
+        exposed = sum(np.count_nonzero(shortfalls[row.name]) for row in program.per_row if row.bars)
+        crossings = np.where(program.signs | ~(found.met | program.equality), np.fmax(found.rows, 0), 0)
         cost = self._cost(found.objective)
         is_dear = not cost <= (_PROVED_COST if outcome.proved else _UNPROVED_COST)
         return _Trial(point, found, shortfalls, crossings, ties(program, evaluator), exposed, cost, is_dear)
@@ -139,17 +137,6 @@ class _Search:
             start = objective_size(program, judge(program, program.binding.parameters))
             size = max(size, 1e-3 * min(start or 1, 1))
         return rise / size
-
-    def _onto_bounds(self, trial: _Trial) -> Iterator[Array]:
-        """Set each parameter that crosses a bound of its own to that bound."""
-        program, excess = self._program, trial.judgement.rows
-        is_crossed = (excess > 0) | (program.equality & (excess < 0))
-        if len(rows := np.flatnonzero(is_crossed & self._found.met & (self._places >= 0))):
-            point, weights = trial.point.copy(), program.rows.matrix.data[program.rows.matrix.indptr[rows]]
-            bounds = -program.rows.constant[rows] / weights + 0.0
-            is_over = (weights * bounds + program.rows.constant[rows] > 0) & ~program.equality[rows]
-            point[self._places[rows]] = np.where(is_over, np.nextafter(bounds, -np.inf * weights), bounds)
-            yield point
 
     def _shifts(self, trial: _Trial) -> Iterator[Array]:
         """Move one model's intercepts, which carries all its rows off a threshold together."""
@@ -167,11 +154,16 @@ class _Search:
         """
         program, outcome = self._program, self._outcome
         rows = [row for row in program.per_row if row.value.smooth and not program.is_pinned(row)]
-        is_short = trial.crossings.any() or any(trial.shortfalls[row.name].any() for row in rows)
-        for depth in _DEPTHS if is_short and self._options.name != "torch" and not outcome.stopped else ():
+        needs = np.concatenate([trial.crossings, *(trial.shortfalls[row.name] for row in rows)])
+        if not 0 < needs.max(initial=0) < math.inf or self._options.name == "torch" or outcome.stopped:
+            return
+        for depth in _DEPTHS:
             tighter, share = self._tightened(trial, rows, depth)
             duals = {each.name: outcome.multipliers[each.rows] for each in program.requirements}
-            run = Run(self._run.seed, True, {**duals, **outcome.per_row}, verbose=False)
+            for row in tighter.per_row:
+                if row.name in outcome.per_row:
+                    duals[row.name] = outcome.per_row[row.name] * (True if row.mask is None else row.mask)
+            run = Run(self._run.seed, True, duals, verbose=False)
             try:
                 inner = implementation(self._options).solve(tighter, self._options, run)
             except (BackendError, UnboundedError):
@@ -204,7 +196,7 @@ class _Search:
             found.magnitudes, abs(program.rows.matrix).sum(axis=1) * np.abs(trial.point).mean()
         )
         margins = np.maximum(depth * sizes, _MULTIPLES[-1] * trial.crossings)
-        margins *= program.signs | (trial.crossings > 0)
+        margins *= (program.signs & ~program.bounds) | (trial.crossings > 0)
         crossed = trial.crossings > 0
         shares += list((trial.crossings + np.spacing(sizes) * 8)[crossed] / margins[crossed])
         return replace(
@@ -219,7 +211,7 @@ class _Search:
 
     def _rounded(self, trial: _Trial) -> Iterator[Array]:
         """Limits that leave no room can still be met exactly by round numbers, and most of all by 0."""
-        if not trial.judgement.feasible and len(trial.point):
+        if trial.short and len(trial.point) and np.isfinite(trial.point).all():
             for size in (np.abs(trial.point).max(), 1.0):
                 grid = 2.0 ** (math.frexp(size)[1] - _BITS)
                 yield np.round(trial.point / grid) * grid + 0.0
@@ -235,35 +227,22 @@ def _shifted(model: Layers, step: float) -> Layers:
     return replace(model, weights=(*model.weights[:-1], weights + steps[:, None] * tilt))
 
 
-def _bars(row: PerRow) -> bool:
-    """Whether an `always` sets a model's score, or its probability, against a fixed threshold."""
-    sides = row.comparison.left, row.comparison.right
-    for score, threshold in (sides, sides[::-1]):
-        while isinstance(score.op, atoms.Sigmoid | atoms.Index | atoms.Negate):
-            score = score.args[0]
-        if isinstance(score.op, ops.Call) and number(threshold) is not None:
-            return True
-    return False
-
-
-def _bounded_places(program: Program, arrays: Parameters) -> Array:
-    """For each row that bounds one parameter, that parameter's place in the vector; -1 for any other row."""
+def _box(program: Program, arrays: Parameters) -> tuple[Array, Array]:
+    """The least and the most that each parameter may be, by the bounds of its own."""
+    size = len(as_vector(arrays))
     # Evaluated at the parameters' own places, a term that only picks entries says which it picks.
-    numbered = as_parameters(np.arange(len(as_vector(arrays)), dtype=float), arrays)
-    evaluator, picked = Evaluator(program.binding, numbered), np.full(program.size, -1)
+    evaluator = Evaluator(program.binding, as_parameters(np.arange(size, dtype=float), arrays))
+    picked = np.zeros(program.size, dtype=np.intp)
     for term in program.terms:
-        if _picks(term.node) in arrays:
+        if picks_entries(term.node):
             picked[term.span] = evaluator.values([term.node])[0].ravel()
-    matrix, places = program.rows.matrix, np.full(len(program.rows), -1)
-    rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
-    places[rows] = picked[matrix.indices[matrix.indptr[rows]]]
-    return places
-
-
-def _picks(term: Node) -> str | None:
-    """The name of the model or variable whose entries a term picks out, if that is all that it does."""
-    while isinstance(term.op, atoms.Index):
-        term = term.args[0]
-    if isinstance(term.op, ops.Parameter):
-        return term.op.variable.name
-    return term.op.model.name if isinstance(term.op, ops.Weights | ops.Intercept) else None
+    rows = np.flatnonzero(program.bounds)
+    matrix, constants, equal = program.rows.matrix[rows], program.rows.constant[rows], program.equality[rows]
+    places, weights = picked[matrix.indices], matrix.data
+    limits = -constants / weights + 0.0
+    is_over = (weights * limits + constants > 0) & ~equal
+    limits = np.where(is_over, np.nextafter(limits, -np.inf * weights), limits)
+    low, high = np.full(size, -np.inf), np.full(size, np.inf)
+    np.maximum.at(low, places[(weights < 0) | equal], limits[(weights < 0) | equal])
+    np.minimum.at(high, places[(weights > 0) | equal], limits[(weights > 0) | equal])
+    return low, high
