@@ -32,6 +32,7 @@ from cslmodel.backends._interface import Outcome, Run
 from cslmodel.backends._options import Torch
 from cslmodel.backends._torch.batches import reading
 from cslmodel.backends._torch.batches.feed import Feed
+from cslmodel.backends._torch.batches.outside import OutsideRows
 from cslmodel.backends._torch.batches.plan import Plan, working_dtype
 from cslmodel.backends._torch.batches.rows import Batch, Source
 from cslmodel.backends._torch.identity import require_agreement, signature, table_digest
@@ -123,6 +124,11 @@ class Lagrangian(nn.Module):
         self._gradient_sum: Tensor | None = None
         #: Of the training tables, and of those behind every state that was loaded.
         self._fingerprints = fingerprints(program)
+        self._outside = {
+            name: OutsideRows(table, mark)
+            for name, table in program.binding.tables.items()
+            for mark in fingerprints(program, {name: table})
+        }
 
     def forward(
         self,
@@ -140,7 +146,7 @@ class Lagrangian(nn.Module):
         """
         stepper, keep = self._stepper, self.training and torch.is_grad_enabled()
         models = self._substituted(modules or {})
-        rows, at_rest = self._read(batch, index, models), None
+        rows, at_rest = self._read(batch, index, models, keep), None
         if keep and not stepper.waiting:
             self._begin_step(models)
             at_rest = self._at_rest(rows)
@@ -206,13 +212,13 @@ class Lagrangian(nn.Module):
             stepper.prices_by_row(),
             tol=stepper.tol,
             reasons=reasons,
-            fingerprints=self._fingerprints,
+            fingerprints=self._trained_on(),
         )
         return Solution(conclude(self._statement, program, outcome, "torch", Run()))
 
     def get_extra_state(self) -> Tensor:
         """The tables' fingerprints travel with the weights, as bytes, since some formats hold only tensors."""
-        text = json.dumps([each.to_json() for each in self._fingerprints])
+        text = json.dumps([each.to_json() for each in self._trained_on()])
         return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
@@ -230,6 +236,12 @@ class Lagrangian(nn.Module):
             self._models[name]._apply(fn)
         self._probe = None
         return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+
+    def _trained_on(self) -> list[Fingerprint]:
+        return [
+            *self._fingerprints,
+            *(mark for rows in self._outside.values() for mark in rows.fingerprints()),
+        ]
 
     def _name(self, key: Predictor | Variable | str) -> str:
         name = key if isinstance(key, str) else getattr(key, "name", repr(key))
@@ -251,13 +263,16 @@ class Lagrangian(nn.Module):
             models[name] = wrapper
         return models
 
-    def _read(self, batch: Any, index: Any, models: Mapping[str, nn.Module]) -> Batch:
+    def _read(self, batch: Any, index: Any, models: Mapping[str, nn.Module], trains: bool) -> Batch:
         plan, device = self._plan, self._device()
         values = [each.value for each in plan.program.averages] + [
             each.value for each in plan.program.per_row
         ]
         tables = sources(batch, values)
         found = {name: reading.read(plan, name, table, models, device) for name, table in tables.items()}
+        for name, table in tables.items():
+            if trains and name in self._outside and not reading.stays_in_torch(table):
+                self._outside[name].note(table)
         for each in plan.program.per_row:
             name = each.distribution
             given = index.get(Distribution(name)) if isinstance(index, Mapping) else index
@@ -325,7 +340,7 @@ class Lagrangian(nn.Module):
         roots = own.statement.roots
         parameters = from_modules(self._models, own.binding.parameters)
         binding = bind_trained(roots, tables_for(data, roots), own.binding.memory, parameters)
-        program = recompile(own.statement, binding)
+        program = recompile(self._statement, binding)
         lengths = [{len(p.binding.tables[each.distribution]) for p in (own, program)} for each in own.per_row]
         if program.rows.matrix.shape != own.rows.matrix.shape or any(len(each) > 1 for each in lengths):
             raise DataError(

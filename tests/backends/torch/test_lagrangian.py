@@ -202,6 +202,26 @@ def test_a_loaded_state_brings_the_tables_that_shaped_it():
             solution.certify(half)
 
 
+@pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
+def test_rows_from_outside_the_table_are_not_certified_on():
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        return {"x": rng.normal(size=(300, 3)), "y": rng.random(300) < 0.5}
+
+    score = csl.Linear()(x)
+    problem = Problem(Minimize(E[csl.cross_entropy(score, y)]), [csl.P[y].given(score > 0) >= 0.1])
+    lagrangian, resumed = Lagrangian(problem, rows(0)), Lagrangian(problem, rows(0))
+    for start in range(0, 300, 50):
+        lagrangian({name: torch.tensor(cells[start : start + 50]) for name, cells in rows(1).items()})
+        lagrangian.step()
+    lagrangian.eval()(rows(2))
+    resumed.load_state_dict(lagrangian.state_dict())
+    for solution in (lagrangian.solution(rows(0)), resumed.solution(rows(0))):
+        solution.certify(rows(2))
+        with pytest.raises(csl.DataError, match="train"):
+            solution.certify(rows(1))
+
+
 def test_a_state_of_the_first_release_loads():
     first, second = (nn.Sequential(Lagrangian(capped(csl.Linear()), DATA)) for _ in range(2))
     train(first[0], adam(first[0]), range(2))

@@ -34,7 +34,7 @@ from .rows import Rows, Source
 def read(plan: Plan, name: str, batch: Any, modules: Modules, device: torch.device) -> Rows:
     """A batch of the distribution `name`, taken to be a uniform sample of its training table."""
     binding = plan.program.binding
-    if isinstance(batch, Mapping) and any(map(_stays, batch.values())):
+    if stays_in_torch(batch):
         rows = _TensorBatch(plan, name, batch, modules, device).rows()
     else:
         rows = Source(plan, binding.on({name: as_table(batch)}), name, device, once=True).whole()
@@ -50,6 +50,11 @@ def _require_shape(subject: str, values: Tensor, shape: tuple[int, ...]) -> None
             f"In this batch {subject} has shape {tuple(values.shape[1:])} in each row, but in training it had "
             f"{shape}. Give batches the columns of the training table."
         )
+
+
+def stays_in_torch(batch: Any) -> bool:
+    """Whether the batch has tensors that must be read where they lie."""
+    return isinstance(batch, Mapping) and any(map(_stays, batch.values()))
 
 
 def _stays(column: object) -> bool:
