@@ -21,21 +21,22 @@ class Checksum(NamedTuple):
 
 
 def checksum(hashes: Array) -> Checksum:
+    hashes = hashes.astype(np.uint32)
     distinct, counts = np.unique(hashes, return_counts=True)
     is_rare = counts < HANDFUL
     if 0 < np.count_nonzero(is_rare) < HANDFUL:
         # A few unknown values could be found from their sum by trying them all, so they count as one.
-        hashes = np.where(np.isin(hashes, distinct[is_rare]), np.uint64(0), hashes)
+        hashes = np.where(np.isin(hashes, distinct[is_rare]), np.uint32(0), hashes)
         counts = np.r_[counts[~is_rare], counts[is_rare].sum()]
     is_telling = np.count_nonzero(counts == 1) >= HANDFUL or _log_chance(counts) < math.log(CHANCE)
     ordered = None
     if not is_telling and np.count_nonzero(hashes[1:] != hashes[:-1]) >= len(counts) + _FEWEST_CHANGES:
         ordered = _in_order(hashes)
-    return Checksum(total(hashes) >> 32, bool(is_telling), ordered)
+    return Checksum(int(hashes.sum(dtype=np.uint32)), bool(is_telling), ordered)
 
 
 def _in_order(hashes: Array) -> int:
-    return total(mix(hashes + np.arange(len(hashes), dtype=np.uint64))) >> 32
+    return total(mix(hashes + (np.arange(len(hashes), dtype=np.uint64) << np.uint64(32)))) >> 32
 
 
 def _log_chance(counts: Array) -> float:

@@ -16,7 +16,6 @@ from .hashing import (
     MOST_COLUMNS,
     cell_values,
     chosen_cells,
-    column_hashes,
     hash_rows,
     number_hashes,
     spread,
@@ -28,16 +27,18 @@ _MOST_BITS = 16  # shares are counted in 2**16 buckets
 _SPARE_BITS = 8  # outside the key, so that chance would give 256 nearly equal rows for each equal one
 _UNUSUAL_BITS = 10  # in all, beyond what it takes to tell the distinct rows apart
 _DIGIT_BITS = 7.5  # the last digits of a measurement: just short of enough, without any other column
-_MARGIN = 4  # repeated rows for each nearly equal one; columns that depend on each other need the room
+_MARGIN = 4  # copies for each nearly equal row; columns that depend on each other need the room
 _FEWEST_ORIGINALS = 4  # a few rows of defaults or placeholders may repeat any number of times
 _FEWEST_MEASUREMENTS = 3  # two may be the coordinates of a shop
+_FEWEST_COUNTS = 40  # so many are all even by chance once in 2**40 times
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # any large odd number keeps the keys of different rows apart
 _SAMPLE = 512
 
 
 @dataclass(frozen=True, eq=False)
 class Copies:
-    rows: Array  # whether each row is a copy of an earlier one
-    nearly_equal: int  # how many comparable rows agree with another on the key alone
+    rows: Array  # whether each row is a copy of one that is not
+    mistaken: int  # at most so many of them are chance after all
 
 
 def find_copies(table: Table, columns: Iterable[Name]) -> Copies | None:
@@ -53,8 +54,8 @@ def _find(table: Table, read: dict[Name, int]) -> Copies | None:
         return None
     if _measurements(table, cells, hashes) < _FEWEST_MEASUREMENTS:
         # What is read may be too coarse to tell, so the other columns in memory are heard too.
-        others = [name for name in table.names if name not in read and table.is_readable(name)]
-        others = [name for name in others if not isinstance(table.column(name), Stored)]
+        others = [name for name in table.names if name not in read and not table.is_unique_text(name)]
+        others = [n for n in others if table.is_readable(n) and not isinstance(table.column(n), Stored)]
         more = chosen_cells(table, others)
         cells |= {name: count for name, count in more.items() if not _numbers_the_rows(table, name)}
         hashes = hash_rows(table, cells)
@@ -63,19 +64,27 @@ def _find(table: Table, read: dict[Name, int]) -> Copies | None:
     counts = np.diff(starts, append=len(table))
     if not cells or not _are_many(counts[counts > 1]):
         return None
-    originals = np.minimum.reduceat(order, starts)
-    found = _told_from_chance(_cells(table, cells, originals), counts)
-    if found is None:
+    # A table that was stacked on itself has no odd count. A designed experiment has equal counts.
+    times = int(np.gcd.reduce(counts)) if len(counts) >= _FEWEST_COUNTS and np.ptp(counts) else 1
+    draws = counts // times
+    is_told, nearly_equal = _told_from_chance(table, cells, order[starts], draws)
+    draws[is_told] = 1
+    if draws.sum() == len(table):
         return None
-    is_told, nearly_equal = found
-    rows = np.zeros(len(table), bool)
-    rows[order] = np.repeat(is_told, counts)
-    rows[originals] = False
-    return Copies(rows, nearly_equal)
+    rows = np.empty(len(table), bool)
+    rows[order] = np.arange(len(table)) >= np.repeat(starts + draws, counts)
+    return Copies(rows, nearly_equal // _MARGIN)
 
 
-def _told_from_chance(cells: list[tuple[Array, Array | None]], counts: Array) -> tuple[Array, int] | None:
-    """Grow the key a column at a time, until it shows that the distinct rows with these counts were copied."""
+def _told_from_chance(
+    table: Table, columns: dict[Name, int], rows: Array, counts: Array
+) -> tuple[Array, int]:
+    """Find which of these distinct rows could not repeat by chance, if enough of them do repeat.
+
+    The key grows a column at a time, and the longest that shows copies decides.
+    """
+    found = np.zeros(len(rows), bool), 0
+    cells = _cells(table, columns, rows)
     surprises = [_surprise(hashes) for hashes, _ in cells]
     order = sorted(range(len(cells)), key=lambda index: -surprises[index].mean())
     is_repeated = counts > 1
@@ -89,7 +98,7 @@ def _told_from_chance(cells: list[tuple[Array, Array | None]], counts: Array) ->
         is_unusual = spare >= needed
     key = np.zeros(len(counts), np.uint64)
     for index in order:
-        key += cells[index][0]
+        key = key * _ODD + cells[index][0]
         spare -= surprises[index]
         is_comparable = is_unusual & (spare >= _SPARE_BITS)
         suspects = np.flatnonzero(is_comparable & is_repeated)
@@ -102,9 +111,11 @@ def _told_from_chance(cells: list[tuple[Array, Array | None]], counts: Array) ->
         is_alone = ~_is_among(key, shared)
         copied = counts[suspects[is_alone[suspects]]]
         nearly_equal = int(np.count_nonzero(is_comparable & ~is_alone))
-        if _are_many(copied) and len(copied) >= _MARGIN * nearly_equal:
-            return is_unusual & is_alone, nearly_equal
-    return None
+        if _are_many(copied) and np.minimum(copied - 1, HANDFUL).sum() >= _MARGIN * nearly_equal:
+            found = is_unusual & is_alone, nearly_equal
+            if not nearly_equal:
+                break
+    return found
 
 
 def _are_many(counts: Array) -> bool:
@@ -122,17 +133,19 @@ def _surprise(hashes: Array) -> Array:
 
 
 def _cells(table: Table, cells: dict[Name, int], rows: Array) -> list[tuple[Array, Array | None]]:
-    """List the hashes of each cell in these rows, beside its numbers if it may be a measurement."""
+    """List codes or hashes for each cell in these rows, beside its numbers if it may be a measurement."""
     found: list[tuple[Array, Array | None]] = []
     for name, count in cells.items():
-        if isinstance(table.column(name), Levels):
-            found.append((column_hashes(table, name, count)[rows], None))
+        if isinstance(column := table.column(name), Levels):
+            found.append(((table.select(column.codes)[rows] + 1).astype(np.uint64), None))
             continue
         values = cell_values(table, name, count)
         for place in spread(values.shape[1], MOST_COLUMNS):
-            numbers = values[rows, place]
-            hashes = number_hashes(name, numbers[:, None], np.array([place]))
-            found.append((hashes, numbers if numbers.dtype.kind == "f" else None))
+            numbers = values[:, place][rows]
+            if numbers.dtype.kind == "f":
+                found.append((number_hashes(name, numbers[:, None], np.array([place])), numbers))
+            else:
+                found.append((numbers.astype(np.uint64), None))
     return found
 
 

@@ -1,6 +1,7 @@
 """Columns that say whose row it is: recognising them, and hashing their values exactly."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from .table import Table
 
 _MANY = 20  # fewer values are the levels of a category, unless the name leaves no doubt
 _FEW = 3
-_PEEK = 32  # rows whose values are looked at
+_MOSTLY = 0.7  # the rest may be placeholders
 _OFFSET = 0x9E3779B97F4A7C15  # keeps the unit 0 apart from a hole
 
 _WHO = (
@@ -22,11 +23,10 @@ _WHO = (
     "session|speaker|student|subj|subject|subscriber|user|visitor|voter|worker"
 )
 _ID = "id|ids|uid|uuid|guid|idcode|ident|identifier"
-_NAMES_SOMEONE = re.compile(
-    rf"(.* )?({_WHO}) ?({_ID}|no|nr|nbr|num|number|key|ref|hash)( .*)?|({_ID}) ?({_WHO})|{_ID}"
-)
+_NAMES_SOMEONE = re.compile(rf"(.* )?({_WHO}) ?({_ID})( hash| x| y| \d+)?|({_ID}) ?({_WHO})|{_ID}")
 _NAMES_SOMETHING = re.compile(
-    rf"({_WHO})( ?(code|name|idx|index))?|(.* )?({_ID})( .*)?|(case|group|record|item|order)id|[chp]id|id ?(no|num)"
+    rf"({_WHO})( ?(name|idx|index))?|(.* )?({_WHO}) ?(code|no|nr|nbr|num|number|key|ref|hash)"
+    rf"|(.* )?({_ID})( .*)?|(case|group|record|item|order|store|school|movie|product)id|[cehps]id|id ?(no|num)"
     r"|(.* )?(e ?mail|e ?mail address|ssn|mrn|iban|username|full name|(phone|card) (no|number))"
 )
 _NAMES_A_CATEGORY = re.compile(
@@ -52,7 +52,7 @@ def fewest_values(table: Table, name: Name) -> int | None:
         return _FEW
     if _NAMES_A_CATEGORY.fullmatch(words):
         return None
-    if _NAMES_SOMETHING.fullmatch(words) or _look_like_identifiers(table.root.glimpse(name, _PEEK)):
+    if _NAMES_SOMETHING.fullmatch(words) or _look_like_identifiers(table.glimpse(name)):
         return _MANY
     return None
 
@@ -105,9 +105,7 @@ def _scalars(table: Table, name: Name) -> Numbers | Levels | None:
 
 
 def _look_like_identifiers(texts: Sequence[str]) -> bool:
-    """Whether nearly all are addresses, UUIDs, digests or long codes, or all are serial numbers with one prefix."""
-    if not texts:
-        return False
-    prefixes = {serial[1] if (serial := _SERIAL.fullmatch(text)) else None for text in texts}
+    """Whether most are addresses, UUIDs, digests or long codes, or else serial numbers with one prefix."""
+    prefixes = Counter(serial[1] for text in texts if (serial := _SERIAL.fullmatch(text)))
     personal = sum(len(text) < 256 and bool(_PERSONAL_VALUE.fullmatch(text)) for text in texts)
-    return personal >= 0.7 * len(texts) or (len(prefixes) == 1 and None not in prefixes)
+    return max([personal, *prefixes.values()]) > _MOSTLY * len(texts)

@@ -1,6 +1,6 @@
 """Comparing a column's levels with the values that a problem names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -9,8 +9,14 @@ from cslmodel._errors import DataError, listing, warn
 from .columns import Array, Level, Levels, Name, plain
 from .spelling import loose, near_miss, shown, tidy, twins
 
-_MISSING_MARKERS = frozenset({"nan", "<na>", "null", "n/a", "#n/a", "\\n"})
+# What str() and exports make of a missing value. Case matters: Nan is a province, and Null a surname.
+_PRINTED_HOLES = frozenset({"nan", "NaN", "<NA>", "NaT", "null", "NULL", "#N/A", "\\N"})
+_MISSING_MARKERS = frozenset({"nan", "<na>", "null", "n/a", "#n/a", "\\n"})  # beside just two other levels
 _POSSIBLE_MARKERS = frozenset({"na", "?"})  # also North America, and a level in the Adult data
+_STRAY_SHARE = 0.02  # "None" in more of the rows is taken for an answer, such as no insurance
+_ANSWERS = ({"yes", "y", "true"}, {"no", "n", "false"})
+_SHORT_ANSWERS = ({"t", "1"}, {"f", "0"})  # these mean something else beside other levels
+_ALL_ANSWERS = frozenset[str]().union(*_ANSWERS, *_SHORT_ANSWERS)
 
 
 def plain_levels(name: Name, values: Iterable[object]) -> tuple[Level, ...]:
@@ -56,6 +62,7 @@ def matching_levels(name: Name, column: Levels, values: Sequence[Level], known: 
     """Which levels are among `values`, provided that no other level looks like a misspelling of one."""
     check_comparable(name, column.levels, values)
     wanted, present, trained = set(values), set(column.levels), set(known)
+    check_no_printed_hole(name, column, wanted | trained)
     _check_no_missing_marker(name, column, wanted | trained)
     spellings: dict[str, list[Level]] = {}
     for value in values if column.is_text else ():
@@ -77,6 +84,7 @@ def matching_levels(name: Name, column: Levels, values: Sequence[Level], known: 
                     f"{_rows(column, level)}, and the comparison would count only the first. Clean the "
                     f"column, or name both with .isin([{asked}, {other}])."
                 )
+    check_one_vocabulary(name, column, wanted)
     return np.array([level in wanted for level in column.levels])
 
 
@@ -97,6 +105,54 @@ def positions(name: Name, found: Sequence[Level], expected: Sequence[Level]) -> 
             "a clearly different one if it is a new level."
         )
     return np.array([position.get(level, -1) for level in found], dtype=np.int64)
+
+
+def check_no_printed_hole(name: Name, column: Levels, expected: Collection[Level] = ()) -> None:
+    """Refuse a missing value that was turned into text, unless it is among the `expected` levels."""
+    for level in column.levels if column.is_text else ():
+        text = str(level).strip()
+        if (
+            text in _PRINTED_HOLES or (text == "None" and _is_stray(column, level))
+        ) and level not in expected:
+            raise DataError(
+                f"column {name!r} has the text {level!r} in {_rows(column, level)}, which looks like a missing "
+                "value that was converted to text. Drop such rows, or give them a level such as 'unknown'."
+            )
+
+
+def check_one_vocabulary(name: Name, column: Levels, wanted: Collection[Level] = ()) -> None:
+    """Refuse two words for yes, or for no, unless `wanted` has all the words for one of them."""
+    words = {level: tidy(str(level)).removesuffix(".0") for level in column.levels} if column.is_text else {}
+    others = sum(word not in _ALL_ANSWERS for word in words.values())
+    if others > 2 and not any(words.get(level) in _ALL_ANSWERS for level in wanted):
+        return  # among many other levels, "N" and "NO" are rather directions or countries
+    is_plain = not others or (
+        others <= 2 and len(words) - others >= 4
+    )  # as when yes and no meet 1 and 0, and "unknown"
+    mixed = []
+    for long, short in zip(_ANSWERS, _SHORT_ANSWERS, strict=True):
+        family = [level for level, word in words.items() if word in long or (word in short and is_plain)]
+        if len({words[level] for level in family}) > 1:
+            mixed.append(family)
+    named = [sum(level in wanted for level in family) / len(family) for family in mixed]
+    if mixed and not (1 in named and set(named) <= {0, 1}):
+        found = ", and ".join(
+            " beside ".join(f"{level!r} ({_rows(column, level)})" for level in family) for family in mixed
+        )
+        name_all = f", or name them all with .isin({mixed[0]})" if wanted else ""
+        raise DataError(
+            f"column {name!r} has {found}, which look like one answer and would be counted apart. Give each "
+            f"answer one spelling{name_all}."
+        )
+
+
+def _is_stray(column: Levels, none: Level) -> bool:
+    """Whether the level "None" is rare, or is unlike the others: they are all lower-case, or all yes or no."""
+    others = [str(level) for level in column.levels if level != none]
+    if column.declared or not others:
+        return False
+    is_unlike = all(map(str.islower, others)) or all(tidy(level) in _ALL_ANSWERS for level in others)
+    return is_unlike or bool(np.mean(column.codes == column.levels.index(none)) <= _STRAY_SHARE)
 
 
 def _check_no_missing_marker(name: Name, column: Levels, expected: set[Level]) -> None:

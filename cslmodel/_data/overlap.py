@@ -91,14 +91,14 @@ def _singles(
 ) -> tuple[Array, float, float]:
     """Find the rows that were drawn once, and the two chances that a fresh row equals one of them."""
     hashes = _hashes(table, view)
-    drawn, nearly_equal = hashes, 0
+    drawn, mistaken = hashes, 0
     if unit is not None:  # equal rows of one unit are one draw
         drawn = hashes[np.unique(hashes + unit_hashes(table, unit), return_index=True)[1]]
     elif copies := find_copies(table, columns):
-        drawn, nearly_equal = hashes[~copies.rows], copies.nearly_equal
+        drawn, mistaken = hashes[~copies.rows], copies.mistaken
     distinct, counts = np.unique(drawn, return_counts=True)
     singles = distinct[counts == 1]
-    natural = min(1.0, 2 * generous(int(np.sum(counts == 2)) + nearly_equal) / len(drawn))
+    natural = min(1.0, 2 * generous(int(np.sum(counts == 2)) + mistaken) / len(drawn))
     if len(drawn) == len(hashes):
         return singles, natural, natural
     # Without any one of the rows that were copied, another draw would still have brought it.

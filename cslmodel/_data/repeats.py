@@ -23,8 +23,8 @@ def repeats(table: Table, columns: Iterable[Name], *, meant: Iterable[Name] = ()
         return f"The column {name!r} looks like an identifier, and its values repeat, up to {most:,} times."
     if copies := find_copies(table, columns):
         return (
-            f"{copies.rows.sum():,} of its {len(table):,} rows are copies of others, although its columns are "
-            "too varied for rows to be equal by chance."
+            f"{copies.rows.sum():,} of its {len(table):,} rows are copies of others, although chance would "
+            "not repeat rows like these."
         )
     return None
 
@@ -40,7 +40,7 @@ def _most_rows(table: Table, name: Name) -> int:
 
     def count() -> int:
         fewest = fewest_values(table, name)
-        if fewest is None or len(counts := value_counts(table, name)) < fewest:
+        if fewest is None or table.is_unique_text(name) or len(counts := value_counts(table, name)) < fewest:
             return 0
         # The commonest value may stand for "unknown".
         return int(counts.max()) if (counts - 1).sum() - (counts.max() - 1) > HANDFUL else 0

@@ -40,14 +40,14 @@ class Source:
         self.lazy = lazy
         self.complete: set[Name] = set()  # columns found to have no missing or infinite value
         self.memo: dict[Hashable, Any] = {}
-        self._parsed: dict[Name, Numbers | Levels | Stored] = {}
+        self.parsed: dict[Name, Numbers | Levels | Stored] = {}
         if not self.names or not length:
             raise _empty("rows" if self.names else "columns")
 
     def column(self, name: Name) -> Numbers | Levels | Stored:
-        if name not in self._parsed:
-            self._parsed[name] = self._parse(name)
-        return self._parsed[name]
+        if name not in self.parsed:
+            self.parsed[name] = self._parse(name)
+        return self.parsed[name]
 
     def cells(self, name: Name, rows: slice) -> Sequence[Any] | Array:
         """Some values of a column, unparsed. Arrays of numbers are not read."""

@@ -3,6 +3,7 @@
 import math
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from .suspect_columns import text_as_numbers
 T = TypeVar("T")
 
 _ROW_OVERHEAD = 128  # a fetched record's Python objects take the memory of about this many numbers
+_GLIMPSE = 32  # rows
 
 
 def is_table(data: object) -> bool:
@@ -111,10 +113,28 @@ class Table:
         self.require([name])
         return self.root.remember(("printed", name), lambda: printed(self._source.cells(name, slice(None))))
 
-    def glimpse(self, name: Name, rows: int) -> list[str]:
+    def glimpse(self, name: Name) -> list[str]:
         """The values other than numbers in a few of the source's rows, as text. The column is not parsed."""
-        cells = self._source.cells(name, slice(None, None, max(1, self._source.length // rows)))
+        column = self._source.parsed.get(name)
+        rows = slice(None, None, max(1, self._source.length // _GLIMPSE))
+        if isinstance(column, Levels):
+            cells: Iterable[object] = [
+                column.levels[code] for code in column.codes[rows].tolist() if code >= 0
+            ]
+        else:
+            cells = () if column else self._source.cells(name, rows)
         return [str(cell) for cell in cells if isinstance(cell, str | uuid.UUID) and cell]
+
+    def is_unique_text(self, name: Name) -> bool:
+        """Whether each of the source's rows has a text of its own. That is far quicker to see than to parse."""
+
+        def check() -> bool:
+            texts = self.glimpse(name)
+            if not texts or len(set(texts)) < len(texts):
+                return False
+            return len(set(map(str, self._source.cells(name, slice(None))))) == self._source.length
+
+        return self.root.remember(("unique", name), check)
 
     def is_text(self, name: Name) -> bool:
         column = self.column(name)
@@ -186,10 +206,17 @@ class Table:
             return column.codes, column.levels
         return self.remember(("labels", name), lambda: _occurring(self.select(column.codes), column.levels))
 
+    def key_labels(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
+        """As `labels`, for a column that rows are grouped or compared by, so that each level must be one thing."""
+        labels, column = self.labels(name), self._levels(name)
+        for check in (matching.check_no_printed_hole, matching.check_one_vocabulary):
+            self.root.remember((check, name), partial(check, name, column))
+        return labels
+
     def units(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
         """As `labels`, for a column of units, which may also hold dates, periods or UUIDs."""
         if self.is_readable(name):
-            return self.labels(name)
+            return self.key_labels(name)
         column = self.printed(name)
         if (missing := column.codes < 0).any():
             raise self.root._missing(name, int(missing.argmax()), int(missing.sum()), is_label=True)

@@ -277,3 +277,53 @@ def test_no_slice_hides_a_fault_and_rows_are_counted_in_the_whole_table():
         part.isin("y", [">50K"])
     with pytest.raises(DataError, match="in row 2"):
         part.numbers("x")
+
+
+@pytest.mark.parametrize("marker", ["nan", "NaN", "<NA>", "NaT", "null", "None"])
+@pytest.mark.parametrize("levels", [["North", "South"], ["a", "b", "c", "d"]])
+def test_a_hole_turned_into_text_is_no_group_and_no_other_level(marker, levels):
+    table = column(levels * 50 + [marker])
+    for read in (table.key_labels, table.units, lambda name: table.isin(name, levels[:1])):
+        with pytest.raises(DataError, match=f"{marker!r} in 1 row, which looks like a missing value"):
+            read("c")
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["Private", "Public", "None"],
+        ["EU", "NA", "APAC", "LATAM"],
+        ["Nan", "Phrae", "Tak", "Loei"],
+        ["N", "NO", "O", "S", "W"],
+        ["M", "F", "N"],
+        ["Y", "N", "A", "U"],
+    ],
+)
+def test_real_levels_that_resemble_holes_or_answers_are_kept(levels):
+    table = column(levels * 20)
+    assert table.key_labels("c")[1] == tuple(sorted(levels))
+    assert table.isin("c", levels[-1:]).sum() == 20
+
+
+@pytest.mark.parametrize(
+    ("levels", "named"),
+    [
+        (["yes", "no", "Y", "N"], ["yes", "Y"]),
+        (["True", "False", "YES", "NO", "unknown"], ["True", "YES"]),
+        (["yes", "no", "1", "0"], ["yes", "1"]),
+        (["true", "false", "F"], ["false", "F"]),
+    ],
+)
+def test_two_words_for_one_answer_are_refused_unless_both_are_named(levels, named):
+    table = column(levels)
+    for read in (table.key_labels, lambda name: table.isin(name, levels[:1])):
+        with pytest.raises(DataError, match="one answer") as error:
+            read("c")
+        assert all(repr(level) in str(error.value) for level in named)
+    assert table.isin("c", named).tolist() == [level in named for level in levels]
+
+
+def test_a_categorical_type_declares_levels_that_no_row_has():
+    assert column(pd.Categorical(["b", None], ["c", "b"])).declared("c") == ("b", "c")
+    assert column(pl.Series(["b"], dtype=pl.Enum(["c", "b"]))).declared("c") == ("b", "c")
+    assert column(["b"]).declared("c") == ()
