@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from functools import partial
 
 from . import real, units
 from .cases import CASES, fixed_model
@@ -9,10 +10,10 @@ from .scaling import scaling
 from .simulation import allowance, simulate
 
 
-def verdicts(draws):
+def verdicts(cases, draws):
     solution, unsound = fixed_model(), []
     yield "Case", 'False "holds"', 'False "violated"', "Median width"
-    for case in [*CASES, *units.CASES]:
+    for case in cases:
         tally = simulate(solution, case, draws)
         unsound += [] if tally.is_sound else [case.name]
         yield case.name, tally.false_holds, tally.false_violated, f"{tally.width:.3g}"
@@ -21,7 +22,8 @@ def verdicts(draws):
 
 # Each part, with its usual number of draws.
 PARTS = {
-    "verdicts": (verdicts, 2000),
+    "verdicts": (partial(verdicts, CASES), 2000),
+    "units": (partial(verdicts, units.CASES), 1000),
     "widths": (real.widths, None),
     "ladder-gaussians": (real.ladder_on_gaussians, 2000),
     "ladder-adult": (real.ladder_on_adult, 200),
@@ -35,7 +37,7 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.audit", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; by default the first two")
+    parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; by default the first three")
     parser.add_argument("--draws", type=int, help="in place of each part's usual number")
     parser.add_argument("--compas", metavar="CSV", help="the COMPAS file, which is not bundled")
     options = parser.parse_args()
@@ -43,7 +45,7 @@ def main():
         parser.error(f"there is no part {unknown.pop()!r}")
     # Rare levels go unseen in some draws, and small groups are the point.
     warnings.filterwarnings("ignore", category=real.csl.CslWarning)
-    for name in options.parts or ["verdicts", "widths"]:
+    for name in options.parts or ["verdicts", "units", "widths"]:
         part, draws = PARTS[name]
         arguments = [options.compas] if name == "compas" else [options.draws or draws] if draws else []
         print(f"\n{name}{f', {arguments[0]:,} draws' if draws else ''}\n")

@@ -12,7 +12,8 @@ from cslmodel import E, P
 
 from .simulation import DELTA, allowance, generator
 
-D = csl.Distribution()
+# Some parts draw from Adult with replacement.
+D = csl.Distribution(independent=True)
 x, rich, sex = D.features(exclude=["income"]), D["income"] == ">50K", D["sex"]
 linear = csl.Linear()
 score = linear(x)
