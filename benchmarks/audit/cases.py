@@ -30,8 +30,11 @@ class Case:
 
 
 def fixed_model():
+    """Its training rows have every cell of `side` and `band`, which it never reads."""
     problem = csl.Problem(csl.Minimize(E[(threshold - D["x"]) ** 2]))
-    return problem.solve({"x": np.array([THRESHOLD - 1, THRESHOLD + 1])})
+    return problem.solve(
+        {"x": THRESHOLD + np.array([-2, -1, 1, 2]), "side": [0, 1, 0, 1], "band": [0, 0, 1, 1]}
+    )
 
 
 def rates(rows, chances, shares=None):
@@ -43,6 +46,12 @@ def rates(rows, chances, shares=None):
         return {"group": groups, "event": events.astype(int)}
 
     return draw
+
+
+def rare_cell(rng):
+    """The worst cell has one row in 500, so over a third of the tables lack it. Each key has both its levels."""
+    table = rates(500, [0.1, 0.1, 0.1, 0.5], [0.4, 0.3, 0.298, 0.002])(rng)
+    return {"side": table["group"] % 2, "band": table["group"] // 2, "event": table["event"]}
 
 
 def values(rows, draw_values):
@@ -91,6 +100,7 @@ def two_tables(rng):
 SKEWED_MEAN = lognorm(1.5, scale=np.exp(-2)).expect(ub=10) + 10 * lognorm(1.5, scale=np.exp(-2)).sf(10)
 FALSE_POSITIVES, RECALL = norm.sf(THRESHOLD), norm.sf(THRESHOLD - 2)
 first, second = (P[event].given(group == level) for level in (0, 1))
+least, most = csl.lowest(P[event].by(group)), csl.highest(P[event].by(group))
 uneven = rates(230, [0.1, 0.04], [30 / 230, 200 / 230])
 
 CASES = [
@@ -164,5 +174,27 @@ CASES = [
     Case("`.by`: all 10 groups at the limit", rates(1000, [0.3] * 10), P[event].by(group), 0.3),
     Case("`spread` of 4 groups", rates(2000, [0.2, 0.3, 0.3, 0.45]), csl.spread(P[event].by(group)), 0.25),
     Case("`spread` of 20 equal groups", rates(2000, [0.3] * 20), csl.spread(P[event].by(group)), 0),
+    Case("`lowest - 0.8 * highest`, 2 groups", rates(2000, [0.4, 0.5]), least - 0.8 * most, 0, operator.ge),
+    Case(
+        "`lowest - 0.8 * highest`, 3 tied at each end",
+        rates(3000, [0.4, 0.5] * 3),
+        least - 0.8 * most,
+        0,
+        operator.ge,
+    ),
+    Case(
+        "`lowest / highest`, 3 unequal groups",
+        rates(2000, [0.32, 0.38, 0.4], [0.05, 0.45, 0.5]),
+        least / most,
+        0.8,
+        operator.ge,
+    ),
+    Case(
+        "`lowest / highest`, 4 tied at each end", rates(4000, [0.4, 0.5] * 4), least / most, 0.8, operator.ge
+    ),
+    Case("`highest` from below, 10 equal groups", rates(1000, [0.3] * 10), most, 0.3, operator.ge),
+    Case(
+        "A rare cell that the rows may lack", rare_cell, csl.highest(P[event].by(D["side"], D["band"])), 0.5
+    ),
     Case("Equality of two rates", rates(600, [0.3, 0.3]), first - second, 0, operator.eq),
 ]

@@ -16,6 +16,7 @@ from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters
 
+from .census import Census
 from .numpy_values import Scope, Value, dense, operands, take
 
 #: A level, or a tuple of levels for several keys.
@@ -26,7 +27,7 @@ _CHUNK_CELLS = 1 << 23
 
 @dataclass(frozen=True)
 class Memory:
-    """What the training rows taught: enough to read new tables the same way, and no row."""
+    """What the training rows taught: enough to read new tables the same way, and to miss a group in them."""
 
     encoders: Mapping[ops.Encoding, Encoder] = field(default_factory=dict)
     #: Of the columns that are encoded, compared or grouped by.
@@ -37,6 +38,8 @@ class Memory:
     common: Mapping[ops.Name, tuple[ops.Level, ...]] = field(default_factory=dict)
     #: How many more levels training had in a column than `levels` lists, as a saved file withholds the rare ones.
     unlisted: Mapping[ops.Name, int] = field(default_factory=dict)
+    #: By distribution: the groups that its table had, in any columns.
+    censuses: Mapping[str, Census] = field(default_factory=dict)
 
     def columns_read(self, roots: Sequence[Node]) -> dict[str, dict[ops.Name, None]]:
         """By distribution, in order."""

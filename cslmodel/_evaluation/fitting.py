@@ -18,6 +18,7 @@ from cslmodel._language.printing.text import describe, encoding_text
 from cslmodel._models.parameters import Parameters, compatible, initial
 
 from .binding import Binding, Memory
+from .census import Census
 from .checks import check_label_domains, check_reductions, checked_levels, shared_levels
 from .groups import find_groups, in_order, partition
 from .numpy_values import Value, dense, operands, shape_of
@@ -88,7 +89,9 @@ def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int 
     for keys, found in groups.items():
         if len(keys) == 1 and isinstance(keys[0].op, ops.Column):
             levels[keys[0].op.name] = in_order((*levels.get(keys[0].op.name, ()), *found))
-    return replace(binding, memory=Memory(encoders, levels, groups, common=shared_levels(roots, tables)))
+    censuses = {name: Census.of(tables[name], draws.unit) for name, draws in declarations(roots).items()}
+    memory = Memory(encoders, levels, groups, common=shared_levels(roots, tables), censuses=censuses)
+    return replace(binding, memory=memory)
 
 
 def bind_trained(

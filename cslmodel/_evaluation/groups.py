@@ -1,6 +1,7 @@
 """Which groups a `.by` has, and which rows belong to each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -47,9 +48,9 @@ def _levels(binding: Binding, key: Node) -> tuple[Array, tuple[Group, ...]]:
             f"A key of .by has one value per row, but {describe(key)} has shape {binding.shapes[key]}."
         )
     if isinstance(key.op, ops.Column):
-        return binding.tables[key.distribution].labels(key.op.name)
+        return binding.tables[key.distribution].key_labels(key.op.name)
     values = np.asarray(binding.static(key))
-    codes, levels = as_table({describe(key): values}).labels(describe(key))
+    codes, levels = as_table({describe(key): values}).key_labels(describe(key))
     return codes, tuple(map(bool, levels)) if key.event else levels
 
 
@@ -62,8 +63,34 @@ def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
     return tuple(sorted(set(groups), key=rank))
 
 
-def find_groups(binding: Binding, roots: Sequence[Node]) -> dict[Node, tuple[Group, ...]]:
-    """The groups of every grouped node: those in the tables and those that training had.
+def _own_groups(binding: Binding, mean: Node) -> list[Group]:
+    """Those in the table, and those that the problem's own training had."""
+    keys = mean_parts(mean)[2]
+    trained = binding.memory.groups.get(mean.keys) or (
+        known_levels(binding.memory, keys[0]) if len(keys) == 1 else ()
+    )
+    groups = meant_groups(binding, mean, list(dict.fromkeys((*partition(binding, keys)[1], *trained))))
+    if not groups:
+        raise DataError(
+            f"No row meets the condition of {describe(mean)}. Check the condition against the table."
+        )
+    return groups
+
+
+def meant_groups(binding: Binding, mean: Node, groups: list[Group]) -> list[Group]:
+    """A condition on the keys alone says which groups are meant, so a group that it rules out is not an empty one."""
+    _, condition, keys = mean_parts(mean)
+    for event in conjuncts(condition):
+        reached = walk([event], lambda each: () if each in keys else each.args)
+        if event.static and all(each in keys or not isinstance(each.op, ops.Reads) for each in reached):
+            groups = list(compress(groups, _holds_in(binding, event, keys, groups)))
+    return groups
+
+
+def find_groups(
+    binding: Binding, roots: Sequence[Node], of_mean: Callable[[Binding, Node], list[Group]] = _own_groups
+) -> dict[Node, tuple[Group, ...]]:
+    """The groups of every grouped node, from those of its means.
 
     Statistics that are combined share one list, so that their values line up.
     """
@@ -83,30 +110,9 @@ def find_groups(binding: Binding, roots: Sequence[Node]) -> dict[Node, tuple[Gro
     found: dict[Node, set[Group]] = {}
     for each in grouped:
         if isinstance(each.op, ops.Mean):
-            found.setdefault(lead(each), set()).update(_own_groups(binding, each))
+            found.setdefault(lead(each), set()).update(of_mean(binding, each))
     ordered = {each: in_order(groups) for each, groups in found.items()}
     return {each: ordered[lead(each)] for each in grouped}
-
-
-def _own_groups(binding: Binding, of: Node) -> list[Group]:
-    _, condition, keys = mean_parts(of)
-    present = partition(binding, keys)[1]
-    trained = binding.memory.groups.get(of.keys) or _lacking(binding.memory, keys, present)
-    groups = list(dict.fromkeys((*present, *trained)))
-    # A condition on the keys alone says which groups are meant, so a group that it rules out is not an empty one.
-    for event in conjuncts(condition):
-        reached = walk([event], lambda each: () if each in keys else each.args)
-        if event.static and all(each in keys or not isinstance(each.op, ops.Reads) for each in reached):
-            groups = [
-                group
-                for group, kept in zip(groups, _holds_in(binding, event, keys, groups), strict=True)
-                if kept
-            ]
-    if not groups:
-        raise DataError(
-            f"No row meets the condition of {describe(of)}. Check the condition against the table."
-        )
-    return groups
 
 
 def known_levels(memory: Memory, key: Node) -> tuple[Group, ...]:
@@ -114,18 +120,6 @@ def known_levels(memory: Memory, key: Node) -> tuple[Group, ...]:
     if key.event:
         return False, True
     return memory.levels.get(key.op.name, ()) if isinstance(key.op, ops.Column) else ()
-
-
-def _lacking(memory: Memory, keys: tuple[Node, ...], present: Sequence[Group]) -> list[Group]:
-    """A group for each known level that no row has, beside the other keys' values in the first group."""
-    if len(keys) == 1:
-        return list(known_levels(memory, keys[0]))
-    return [
-        (*present[0][:index], level, *present[0][index + 1 :])
-        for index, (key, found) in enumerate(zip(keys, map(set, zip(*present, strict=True)), strict=True))
-        for level in known_levels(memory, key)
-        if level not in found
-    ]
 
 
 def _holds_in(binding: Binding, event: Node, keys: tuple[Node, ...], groups: Sequence[Group]) -> Array:

@@ -145,7 +145,7 @@ def _same_text(of: Node, a: Array, b: Array) -> Array:
     from cslmodel._data import as_table
 
     # One column of both sides' levels, so that the table refuses two spellings of one level.
-    as_table({describe(of): np.array(sorted({*a, *b}), dtype=object)}).labels(describe(of))
+    as_table({describe(of): np.array(sorted({*a, *b}), dtype=object)}).key_labels(describe(of))
     return (a == b).astype(np.float64)
 
 

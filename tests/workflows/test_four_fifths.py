@@ -66,6 +66,15 @@ def test_a_ratio_is_not_met_by_selecting_nobody():
     assert solution.status == "violated"
 
 
+def test_the_multiplier_of_a_ratio_is_the_price_of_its_limit():
+    chances, table = E[csl.sigmoid(score)].by(group), people(600)
+    tight, middle, loose = (
+        Problem(objective, [lowest(chances) / highest(chances) >= limit]).solve(table)
+        for limit in (0.91, 0.9, 0.89)
+    )
+    assert middle.multipliers["c0"] == pytest.approx((tight.value - loose.value) / 0.02, rel=0.02)
+
+
 @pytest.mark.parametrize("rule", [lowest(rates) >= 0.8 * highest(rates), ratio >= 0.8])
 def test_a_certified_model_meets_the_rule_on_new_people(rule):
     solution = Problem(objective, [rule]).solve_certified(people(12_000))

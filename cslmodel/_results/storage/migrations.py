@@ -32,7 +32,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
             [mean, {name: value for name, value in summary.items() if name != "size"} | {"rounded": False}]
             for mean, summary in statistics
         ],
-        **{name: [] for name in ("dependence", "common", "unlisted")},
+        **{name: [] for name in ("dependence", "common", "unlisted", "censuses")},
     }
     return document | {"nodes": nodes, "training": training, "probes": []}
 

@@ -11,6 +11,7 @@ from cslmodel._compiler.simplify import simplify
 from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data import Encoder, Fingerprint
 from cslmodel._evaluation.binding import Memory
+from cslmodel._evaluation.census import Census
 from cslmodel._evaluation.evaluator import Summary
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
@@ -121,6 +122,7 @@ TRAINING = fields(
     levels=mapping(NAME, LEVELS),
     common=mapping(NAME, LEVELS),
     unlisted=mapping(NAME, COUNT),
+    censuses=mapping(TEXT, delegated(Census.to_json, Census.from_json)),
     groups=mapping(NODES, listed(GROUP)),
     history=listed(mapping(TEXT, PLAIN)),
 )
@@ -144,6 +146,7 @@ def training_fields(trained: Trained) -> dict[str, Any]:
         "levels": trained.memory.levels,
         "common": trained.memory.common,
         "unlisted": trained.memory.unlisted,
+        "censuses": trained.memory.censuses,
         "groups": {keys.get(by, by): groups for by, groups in trained.memory.groups.items()},
         "history": _thinned(trained.history),
     }
@@ -179,7 +182,12 @@ def as_trained(statement: Statement, parameters: Mapping[str, Any], saved: Mappi
         statement=statement,
         parameters=parameters,
         memory=Memory(
-            saved["encoders"], saved["levels"], groups, common=saved["common"], unlisted=saved["unlisted"]
+            saved["encoders"],
+            saved["levels"],
+            groups,
+            common=saved["common"],
+            unlisted=saved["unlisted"],
+            censuses=saved["censuses"],
         ),
         statistics={
             simple[mean]: summary

@@ -270,7 +270,7 @@ class Pairs(Formula):
 
     def _value(self) -> float:
         estimates = [group.estimate for group in self.groups]
-        return self.compare(np.max(estimates), np.min(estimates))
+        return float(self.compare(np.max(estimates), np.min(estimates)))
 
     def enclosure(self, boxes: Boxes) -> Interval:
         ranges = [group.enclosure(boxes) for group in self.groups]
