@@ -37,7 +37,7 @@ def cautions(statement: Statement, evaluator: Evaluator, standings: Mapping[str,
     """The evaluator has summarised every mean of the statement."""
     found = [
         _few_rows(statement, evaluator, standings),
-        _like_a_constant(statement, evaluator),
+        like_a_constant(statement, evaluator),
         _unsteady(statement, evaluator),
     ]
     return [message for message in found if message]
@@ -83,7 +83,7 @@ def _unsteady(statement: Statement, evaluator: Evaluator) -> str | None:
     return None
 
 
-def _like_a_constant(statement: Statement, evaluator: Evaluator) -> str | None:
+def like_a_constant(statement: Statement, evaluator: Evaluator) -> str | None:
     """Say so if a plain loss in the objective is no lower than a constant's, or if one decision fits all."""
     advice = "A constraint may leave no better choice; try a looser limit."
     for mean in means_in([statement.objective]):

@@ -7,6 +7,7 @@ test, so the tests need not share their part of delta.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from cslmodel._atoms.arrays import Array
@@ -16,7 +17,6 @@ from cslmodel._compiler.provenance import fingerprints
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Table
-from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._errors import BackendError, DataError, InfeasibleError, listing, warn
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.constraints import Statement
@@ -24,21 +24,29 @@ from cslmodel._results.solution import Solution
 from cslmodel.backends._options import Torch
 from cslmodel.bounds._arguments import check_probability
 from cslmodel.bounds._claims.formulas import Rule
-from cslmodel.bounds._claims.outlook import Outlook
 from cslmodel.bounds._claims.ranges import LossBound, declared_ranges
 from cslmodel.bounds._claims.reading import Claim
-from cslmodel.bounds._claims.verdicts import described, never_holds, obstacle
-from cslmodel.bounds._heldout.certify import TITLE, Selection, as_tested, certificate, measured, roots_of
+from cslmodel.bounds._claims.verdicts import described, never_holds, obstacle, rows_for
+from cslmodel.bounds._heldout.certify import (
+    FOR_THE_TESTS,
+    TITLE,
+    Selection,
+    as_tested,
+    certificate,
+    measured,
+    roots_of,
+)
 from cslmodel.bounds._heldout.holdout import Holdout
 from cslmodel.bounds._report import Report, gathered
 
-from .cautions import cautions
-from .ladder import COARSE, FINE, TALL, Forecast, ladder, tightened
+from .cautions import cautions, like_a_constant
+from .ladder import COARSE, FINE, Forecast, ladder, tightened
 from .solving import Settings, solve_program
 from .splitting import set_aside
 
-# The share of the training rows on which a network's overfitting is measured.
-_SLICE = 0.2
+#: Overfitting shrinks at least as 1 / sqrt(n), and is measured on half of the rows.
+_TO_ALL_ROWS = math.sqrt(0.5)
+_FAILED = "The most cautious candidate, which is this model, failed on the held-out rows. They are now spent."
 _TIGHTENED = (
     "It was trained to limits tighter than these, to pass the test. The multipliers are those limits' own."
 )
@@ -88,30 +96,44 @@ class _Search:
 
     def run(self) -> tuple[Trained, Report]:
         claims, rule = self._measure(self.plain, self.program.binding.tables)
-        hopeless = {claim.reader.name for claim in claims if self._hindrance(claim, rule)}
-        claims_to_earn = [c for c in claims if c.sense and c.reader.means and c.reader.name not in hopeless]
-        if not claims_to_earn:
-            return self.plain, self._test(self.plain, Selection())
-        optimism = self._optimism() if self.is_network else {}
+        hindrances = {
+            c.reader.name: reason for c in claims if c.sense and (reason := self._hindrance(c, rule))
+        }
         lengths = {name: len(table) for name, table in self.held.tables.items()}
+        level = FOR_THE_TESTS * self.delta
         forecasts = [
-            Forecast.of(claim, rule, self.delta, lengths, optimism.get(_key(claim), 0))
-            for claim in claims_to_earn
+            Forecast.of(claim, rule, level, lengths)
+            for claim in claims
+            if claim.sense and claim.reader.means and claim.reader.name not in hindrances
         ]
-        rungs = ladder(forecasts, COARSE if self.is_network else FINE if self.plain.convex else TALL)
-        earning = {claim.reader.name for claim in claims_to_earn}
-        passed, failed, failure = None, None, None
-        for rung, candidate in self._candidates(forecasts, rungs):
-            report = self._test(candidate, Selection(len(rungs), earning))
-            if any(row.verdict != "holds" for row in report.rows if row.name in earning):
-                failed, failure = rung, report
-                break
-            passed = candidate, replace(report, notes=(*report.notes, _how_chosen(len(rungs))))
-        if passed:
-            return passed
-        return self.plain, self._untested(
-            claims, forecasts, rule, rungs[-1] if rungs and failed is None else failed, failure
-        )
+        for name, reason in list(hindrances.items())[:1]:
+            warn(f"The held-out rows are about to be spent, and cannot show that {name!r} holds. {reason}")
+        if not forecasts:
+            return self.plain, self._test(self.plain, Selection())
+        if not all(each.is_decidable(self.delta) for each in forecasts):
+            return self.plain, self._untested(claims, forecasts, rule, None)
+        optimism = self._optimism()
+        forecasts = [replace(each, optimism=optimism.get(_key(each.claim), 0)) for each in forecasts]
+        rungs = ladder(forecasts, COARSE if self.is_network else FINE)
+        # A single test has the whole of delta, which the smallest holdouts need.
+        tests = len(rungs) if all(each.is_decidable(level) for each in forecasts) else 1
+        found = self._climb(forecasts, rungs, tests)
+        return found or (self.plain, self._untested(claims, forecasts, rule, rungs[-1]))
+
+    def _climb(
+        self, forecasts: Sequence[Forecast], rungs: Sequence[Array], tests: int
+    ) -> tuple[Trained, Report] | None:
+        """Give the last candidate to pass, or else the first, which failed. None if there was no candidate."""
+        selection = Selection(tests, {each.claim.reader.name for each in forecasts})
+        passed = None
+        for rung, candidate in islice(self._candidates(forecasts, rungs), tests):
+            if not self.has_looked:
+                _warn_of_long_odds(forecasts, rung)
+            report = self._test(candidate, selection)
+            if any(row.verdict != "holds" for row in report.rows if row.name in selection.deciding):
+                return passed or (candidate, replace(report, notes=(_FAILED, *report.notes)))
+            passed = candidate, replace(report, notes=(*report.notes, _how_chosen(tests)))
+        return passed
 
     def _backend(self, settings: Settings) -> Any:
         """The plain solve's backend, so that a rung out of reach does not fall through to a slower one."""
@@ -131,25 +153,26 @@ class _Search:
         return never_holds(claim) or obstacle(claim, rule, self.delta)
 
     def _optimism(self) -> dict[tuple[str, object], float]:
-        """How much worse each row is on a slice of the training rows than on the rest, beyond chance."""
+        """Estimate how much worse each row is on new rows, by training on each half and measuring on the other.
+
+        Where one half is luckier than the other, the two differences are off in opposite ways, so their mean is
+        far steadier than either.
+        """
+        training = {name: self.program.binding.tables[name] for name in self.held.tables}
+        found: dict[tuple[str, object], float] = {}
         try:
-            training = {name: self.program.binding.tables[name] for name in self.held.tables}
             rest, aside = Holdout(training, self.held.draws).split(
-                self.statement.roots, _SLICE, self.settings.seed
+                self.statement.roots, 0.5, self.settings.seed
             )
-            parts = rest, aside.tables
-            program = recompile(self.statement, self.program.binding.on(parts[0]))
-            trained = solve_program(self.statement, program, self.settings, quiet=True)._trained
-            (fitted, _), (unseen, rule) = (self._measure(trained, tables) for tables in parts)
-        except (DataError, InfeasibleError):  # the slice took all of a small group
+            for halves in ((rest, aside.tables), (aside.tables, rest)):
+                program = recompile(self.statement, self.program.binding.on(halves[0]))
+                trained = solve_program(self.statement, program, self.settings, quiet=True)._trained
+                for sign, tables in zip((1, -1), halves, strict=True):
+                    for claim in self._measure(trained, tables)[0]:
+                        found[_key(claim)] = found.get(_key(claim), 0) + sign * claim.margin / 2
+        except (DataError, InfeasibleError, BackendError):  # a half lacks a small group
             return {}
-        margins = {_key(claim): claim.margin for claim in fitted if claim.sense}
-        found = {}
-        for claim in unseen:
-            if _key(claim) in margins and not self._hindrance(claim, rule):
-                chance = Outlook.of(claim.formula, claim.sides[0], self.delta, rule).error
-                found[_key(claim)] = max(0.0, margins[_key(claim)] - claim.margin - chance)
-        return found
+        return {key: _TO_ALL_ROWS * excess for key, excess in found.items() if excess > 0}
 
     def _candidates(
         self, forecasts: Sequence[Forecast], rungs: Sequence[Array]
@@ -168,10 +191,14 @@ class _Search:
                 found = solve_program(self.statement, program, settings, quiet=True)._trained
             except (InfeasibleError, BackendError):
                 continue
-            if found.status != "violated":
+            if found.status != "violated" and (not self._is_constant(found) or self._is_constant(self.plain)):
                 # Tighter limits imply the written ones, but an optimum for them is not one for those.
                 yield rung, replace(found, status="feasible", notes=(_TIGHTENED, *found.notes))
                 start = self.plain if self.is_network else found  # a network would overfit more at each rung
+
+    def _is_constant(self, trained: Trained) -> bool:
+        """A limit that leaves room only for such a model is not worth a certificate."""
+        return like_a_constant(simplified(self.statement), _evaluator(trained, self.program)) is not None
 
     def _test(self, candidate: Trained, selection: Selection) -> Report:
         self.has_looked = True
@@ -184,9 +211,8 @@ class _Search:
         forecasts: Sequence[Forecast],
         rule: Rule,
         rung: Array | None,
-        failure: Report | None,
     ) -> Report:
-        """The plain solve's certificate. `rung` is the one that failed or was infeasible; None if there was none."""
+        """The plain solve's certificate. `rung` is the loosest, out of reach; None if the rows are too few."""
         planned = {}
         for index, forecast in enumerate(forecasts):
             if rung is None:
@@ -203,9 +229,7 @@ class _Search:
             )
             for claim in claims
         ]
-        if failure is not None:
-            cause = f"The most cautious candidate failed on the held-out rows, which are now spent: {_misses(failure)}."
-        elif rung is None:
+        if rung is None:
             cause = "The held-out rows are too few: a bound would be wider than its limit leaves room for."
         else:
             cause = "No limits tight enough to pass could be met on the training rows."
@@ -222,16 +246,16 @@ def _key(claim: Claim) -> tuple[str, object]:
     return claim.reader.name, claim.group
 
 
-def _misses(failure: Report) -> str:
-    rows = [
-        row
-        for name in failure
-        if (row := failure[name]).verdict not in (None, "holds") and (row.count or 0) >= FEWEST_ROWS
-    ]
-    return "; ".join(
-        f"{row.name!r} was {row.estimate:.4g}, between {row.lower:.4g} and {row.upper:.4g}"
-        for row in rows[:3]
-    )
+def _warn_of_long_odds(forecasts: Sequence[Forecast], rung: Array) -> None:
+    """Say so before the held-out rows are read, if the most cautious candidate is unlikely to pass."""
+    for forecast, step in zip(forecasts, rung, strict=True):
+        if not forecast.is_likely(margin := max(step, forecast.claim.margin)):
+            _, needed = rows_for(forecast.claim, forecast.outlook.growth(margin - forecast.optimism))
+            warn(
+                f"The held-out rows are about to be spent, and are unlikely to decide {forecast.claim.reader.name!r}: "
+                f"that would take {needed}. Supply more rows, or loosen the limit."
+            )
+            return
 
 
 def _how_chosen(candidates: int) -> str:
@@ -243,16 +267,20 @@ def _how_chosen(candidates: int) -> str:
     )
 
 
-def _warn_about(trained: Trained, program: Program, report: Report) -> None:
-    """What `solve` would say of this model, and that it is not certified, if it is not."""
+def _evaluator(trained: Trained, program: Program) -> Evaluator:
     evaluator = Evaluator(program.binding, trained.parameters, trained.seed)
     evaluator.summaries.update(trained.statistics)
+    return evaluator
+
+
+def _warn_about(trained: Trained, program: Program, report: Report) -> None:
+    """What `solve` would say of this model, and that it is not certified, if it is not."""
     if trained.status == "violated":
         warn(trained.notes[0])
-    for message in cautions(simplified(trained.statement), evaluator, trained.standings):
+    for message in cautions(simplified(trained.statement), _evaluator(trained, program), trained.standings):
         warn(message)
     if open_rows := [report[name] for name in report if report[name].verdict not in (None, "holds")]:
         first = max(open_rows, key=lambda row: row.rows_needed or 0)
-        cause = report.notes[0] if math.isnan(first.estimate) and first.count is None else ""
+        cause = report.notes[0] if first.count is None or _FAILED in report.notes else ""
         parts = [f"The solution is not certified for {listing(row.name for row in open_rows)}.", cause]
         warn(" ".join(filter(None, [*parts, first.note and f"{first.name!r}: {first.note}"])))

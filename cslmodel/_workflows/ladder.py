@@ -1,7 +1,7 @@
 """How far to tighten each limit, planned from the training rows alone.
 
 A rung tightens a limit by the width that its held-out bound is predicted to have, by z standard errors of the
-difference between the training and the held-out values, and by what a network is expected to overfit.
+difference between the training and the held-out values, and by what the model is expected to overfit.
 """
 
 import math
@@ -15,17 +15,16 @@ from cslmodel._compiler.program import Affine, Program
 from cslmodel._compiler.quotients import row_unit
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.nodes import distributions
-from cslmodel.bounds._claims.formulas import Rule
+from cslmodel.bounds._claims.formulas import Mean, Rule
 from cslmodel.bounds._claims.outlook import Outlook
 from cslmodel.bounds._claims.reading import Claim
 from cslmodel.bounds._claims.verdicts import described, rows_for
+from cslmodel.bounds._intervals.means import Sample
 from cslmodel.bounds._report import Row
 
-#: The z of each rung, tightest first. A network's rungs each cost a training run, so it gets fewer.
+#: The z of each rung, tightest first. Where each rung costs a run of minibatch training, there are fewer.
 FINE, COARSE = np.linspace(3, -1, 9), np.linspace(3, -1, 3)
-#: Even a linear model overfits the rates that it is trained on, and a failure at the first rung ends the search.
-TALL = np.r_[5, 4, FINE]
-# A limit this near to all that a statistic can do leaves a constant model, which is not worth certifying.
+#: A gap between groups stays noisy as it nears 0, so the last tenth of its room buys little at a high price.
 _MOST_OF_ROOM = 0.9
 
 
@@ -37,20 +36,45 @@ class Forecast:
     outlook: Outlook
     #: Held-out rows per training row.
     growth: float
-    optimism: float
+    #: How much worse the row is expected to be on new rows than in training.
+    optimism: float = 0.0
 
     @staticmethod
-    def of(claim: Claim, rule: Rule, delta: float, held: Mapping[str, int], optimism: float) -> "Forecast":
+    def of(claim: Claim, rule: Rule, level: float, held: Mapping[str, int]) -> "Forecast":
         tables = claim.reader.binding.tables
         growth = min(held[name] / len(tables[name]) for name in distributions([claim.reader.root]))
-        return Forecast(claim, Outlook.of(claim.formula, claim.sides[0], delta, rule), growth, optimism)
+        return Forecast(claim, Outlook.of(claim.formula, claim.sides[0], level, rule), growth)
 
-    def tightenings(self, scores: Array) -> Array | None:
-        """For each z; one that is out of reach takes the next that is not. None if none is in reach."""
-        width = self.outlook.width(self.growth) + self.optimism
-        steps = np.maximum(width + scores * self.outlook.error * math.sqrt(1 + 1 / self.growth), 0)
-        reachable = steps[steps < _MOST_OF_ROOM * self.claim.room]
-        return np.minimum(steps, reachable.max()) if len(reachable) and width < self.claim.room else None
+    @property
+    def _sample(self) -> Sample | None:
+        """The values behind a claim that is one bounded mean. Their variance vanishes as it nears its best."""
+        formula = self.claim.formula
+        if isinstance(formula, Mean) and isinstance(sample := formula.evidence, Sample):
+            return sample if math.isfinite(sample.high - sample.low) else None
+        return None
+
+    def is_decidable(self, level: float) -> bool:
+        """Whether the held-out rows are enough for any model to pass a test at this level."""
+        if sample := self._sample:
+            flawless = (sample.high - sample.low) * (1 - level ** (1 / (sample.count * self.growth)))
+            return flawless <= self.claim.room
+        return self.outlook.width(self.growth) < self.claim.room
+
+    def tightenings(self, scores: Array) -> Array:
+        """How far to tighten the limit for each z. One that is out of reach goes as far as it can."""
+        room, fast = self.claim.room, self.outlook.fast / self.growth
+        slow = self.outlook.slow / math.sqrt(self.growth)
+        slow += scores * self.outlook.error * math.sqrt(1 + 1 / self.growth)
+        if self._sample and (distance := room - self.claim.margin) > 0:
+            # At a distance u from its best the mean's variance is in proportion to u. Solve for the root of u.
+            slope = slow / math.sqrt(distance)
+            root = (np.sqrt(slope**2 + 4 * max(room - fast, 0)) - slope) / 2
+            return np.clip(room - root**2 + self.optimism, 0, room)
+        return np.clip(slow + fast + self.optimism, 0, _MOST_OF_ROOM * room)
+
+    def is_likely(self, step: float) -> bool:
+        """Whether a model that is tightened by `step` passes more often than not."""
+        return self._sample is not None or step >= self.outlook.width(self.growth) + self.optimism
 
     def untested(self, rule: Rule, margin: float, lead: str) -> Row:
         """The row of a certificate that was not earned, with the rows that would do if `margin` could be had."""
@@ -67,8 +91,6 @@ class Forecast:
 def ladder(forecasts: Sequence[Forecast], scores: Array) -> list[Array]:
     """The distinct rungs, tightest first, each with a tightening for every forecast."""
     columns = [forecast.tightenings(scores) for forecast in forecasts]
-    if any(column is None for column in columns):
-        return []
     return [np.array(rung) for rung in dict.fromkeys(zip(*columns, strict=True))]
 
 

@@ -12,6 +12,7 @@ import cslmodel as csl
 from benchmarks.audit import real
 from cslmodel import E, P
 from cslmodel._data import as_table
+from cslmodel._workflows import certified
 from cslmodel.bounds._heldout import holdout
 
 D, t = csl.Distribution(), csl.Variable("t")
@@ -47,7 +48,7 @@ def test_it_certifies_truly_and_at_a_small_price():
 
 
 def test_the_shown_bounds_cover_every_rung_and_stop_at_the_limit():
-    uppers, level = [], 0.1 * 0.05 / 11
+    uppers, level = [], 0.1 * 0.05 / 9
     for held in map(gaussians, range(1, 5)):
         solution = PROBLEM.solve_certified(gaussians(0), holdout=held)
         row = solution.certificate["false positives"]
@@ -139,13 +140,52 @@ def test_a_holdout_that_already_shaped_the_model_is_refused():
             PROBLEM.solve_certified(table, **options)
 
 
-def test_a_first_failure_gives_the_plain_solve_untested():
-    train = gaussians(0)
+def test_a_first_failure_gives_the_cautious_model_with_its_figures():
+    train, held = gaussians(0), gaussians(1, shift=1)
     with pytest.warns(csl.CslWarning, match="not certified.*most cautious"):
-        solution = PROBLEM.solve_certified(train, holdout=gaussians(1, shift=1))
-    row = solution.certificate["false positives"]
-    assert solution.evaluate(t) == PROBLEM.solve(train).evaluate(t)
-    assert (row.verdict, np.isnan(row.estimate), row.upper) == ("undetermined", True, np.inf)
+        solution = PROBLEM.solve_certified(train, holdout=held)
+    row, threshold = solution.certificate["false positives"], solution.evaluate(t)
+    assert threshold > PROBLEM.solve(train).evaluate(t) + 0.1
+    assert (row.verdict, row.estimate) == (
+        "violated",
+        pytest.approx(np.mean(held["x"][held["y"] == 0] > threshold)),
+    )
+
+
+@pytest.mark.parametrize("rows", [29, 40])
+def test_a_small_holdout_with_no_miss_is_enough(rows):
+    problem = csl.Problem(csl.Minimize(t), [P[abs(D["x"]) <= t] >= 0.9])
+    train = {"x": np.random.default_rng(0).normal(size=1000)}
+    assert 0.9**rows < 0.05 < 0.9**28
+    solution = problem.solve_certified(train, holdout={"x": np.linspace(-2, 2, rows)})
+    assert solution.certificate.verdict == "holds"
+    with pytest.warns(csl.CslWarning, match="too few"):
+        untested = problem.solve_certified(train, holdout=(held := {"x": np.linspace(-2, 2, 28)}))
+    assert untested.certify(held)["c0"].count == 28  # those rows were not spent
+
+
+def test_it_warns_before_it_reads_rows_that_are_unlikely_to_decide(monkeypatch):
+    monkeypatch.setattr(certified, "certificate", lambda *_: pytest.fail("The held-out rows were read."))
+    unbounded = csl.Problem(csl.Minimize(t), [E[csl.relu(D["x"] - t)] <= 0.1])
+    with (
+        warnings.catch_warnings(action="error"),
+        pytest.raises(csl.CslWarning, match=r"about to be spent.*loss_bound"),
+    ):
+        unbounded.solve_certified(gaussians(0))
+
+
+def test_it_allows_for_a_linear_model_that_overfits():
+    """With 60 columns of noise, the rates of 1,500 training rows are several standard errors too good."""
+    score = csl.Linear()(D.features(exclude=["y", "group"]))
+    alarms = P[score > 0].given(~y)
+    problem = csl.Problem(csl.Minimize(P[score <= 0].given(y)), [alarms <= 0.2])
+
+    def table(seed, rows):
+        return gaussians(seed, rows) | {"noise": np.random.default_rng([seed, 1]).normal(size=(rows, 60))}
+
+    solution = problem.solve_certified(table(0, 1500), holdout=table(1, 20_000))
+    assert solution.certificate.verdict == "holds"
+    assert 0.1 < solution.evaluate(alarms, table(2, 20_000)) < 0.2
 
 
 def test_too_few_rows_never_certify_a_constant():

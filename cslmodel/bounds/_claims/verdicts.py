@@ -111,7 +111,10 @@ def obstacle(claim: Claim, rule: Rule, level: float) -> str | None:
     if empty := [mean.scope for mean in formula.directions if mean.evidence.count == 0]:
         where = "" if not empty[0].keys else f" in the group {empty[0].group!r}"
         if empty[0].condition is None:
-            return f"There is no held-out row{where}. Supply some."
+            return (
+                f"There is no held-out row{where}. Supply some, or leave the group out with .given. "
+                "A categorical type's unused categories count as groups."
+            )
         return f"No held-out row{where} has {describe(empty[0].condition, 70)}. Supply some."
     if any(
         isinstance(mean.evidence, Ratio) and mean.evidence.most_rows == math.inf

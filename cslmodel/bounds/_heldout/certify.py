@@ -39,7 +39,7 @@ _PROMISE = "'holds' and 'violated' are each wrong with probability at most delta
 
 
 #: The part of delta that a ladder's tests spend. The bounds on its candidates share the rest.
-_FOR_THE_TESTS = 0.9
+FOR_THE_TESTS = 0.9
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,8 @@ class Selection:
 
     def levels(self, name: str, delta: float, signed_rows: int) -> Levels:
         """A passed test bounds its row by the limit. With the bound shown it spends delta, so the nearer may stand."""
-        if self.candidates > 1 and name in self.deciding:
-            holds, shown = _FOR_THE_TESTS * delta, (1 - _FOR_THE_TESTS) * delta / self.candidates
-        else:
-            holds = shown = delta / self.candidates
+        shown = delta if self.candidates == 1 else (1 - FOR_THE_TESTS) * delta / self.candidates
+        holds = FOR_THE_TESTS * delta if self.candidates > 1 and name in self.deciding else shown
         return Levels(holds, shown / max(signed_rows, 1), shown)
 
 
