@@ -84,9 +84,10 @@ def test_a_group_that_only_training_had(keys):
     assert solution.certify(rows(800, 1, ("a", "b", "c")), limit).verdict == "holds"
 
 
-def test_groups_that_training_never_read_are_not_claimed(plain):
-    report = plain.certify(rows(800, 1), [P[(f(D["x"]) > 0) != y].by(D["race"]) <= 0.3])
-    assert any("did not group by race" in line for line in report.assumptions)
+def test_groups_of_a_column_that_training_lacked_are_not_claimed(plain):
+    held = rows(800, 1) | {"site": np.arange(800) % 2}
+    report = plain.certify(held, [P[(f(D["x"]) > 0) != y].by(D["site"]) <= 0.3])
+    assert any("left no record of site" in line for line in report.assumptions)
     assert not any("those of the training" in line for line in report.assumptions)
 
 

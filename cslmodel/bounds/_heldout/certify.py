@@ -10,7 +10,7 @@ from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import DataError, ModelingError, suggestion
 from cslmodel._evaluation.binding import Binding, Memory
-from cslmodel._evaluation.groups import known_levels
+from cslmodel._evaluation.coverage import is_recorded, with_absent_groups
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.models import by_name
@@ -129,6 +129,7 @@ def measured(
     method: str = "auto",
 ) -> tuple[list[Claim], Rule]:
     """Every row of a report as a claim about the binding's tables."""
+    binding = with_absent_groups(binding, roots_of(subjects))
     measurement = Measurement(binding, draws, roots_of(subjects), use_hoeffding=method == "hoeffding")
     readers = [MeasuredReader(measurement, name, each, declared[name]) for name, each in subjects.items()]
     return [claim for reader in readers for claim in reader.claims()], Rule(measurement.are_independent)
@@ -195,9 +196,9 @@ def _circumstances(trained: Trained, claims: Sequence[Claim]) -> list[str]:
 
 
 def _groups_covered(memory: Memory, keys: tuple[Node, ...]) -> str:
-    if keys in memory.groups or (len(keys) == 1 and known_levels(memory, keys[0])):
+    if is_recorded(memory, keys):
         return "derived: The groups are those of the training and the held-out rows; no other is covered."
     return (
-        f"derived: Training did not group by {' and '.join(map(describe, keys))}, so a group that the held-out rows "
+        f"derived: Training left no record of {' and '.join(map(describe, keys))}, so a group that the held-out rows "
         "lack is not covered."
     )
