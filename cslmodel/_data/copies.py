@@ -5,8 +5,10 @@ differ in the rest. Copies are rows that repeat although hardly any rows are nea
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +28,7 @@ from .table import Table
 _MOST_BITS = 16  # shares are counted in 2**16 buckets
 _SPARE_BITS = 8  # outside the key, so that chance would give 256 nearly equal rows for each equal one
 _UNUSUAL_BITS = 10  # in all, beyond what it takes to tell the distinct rows apart
-_DIGIT_BITS = 7.5  # the last digits of a measurement: just short of enough, without any other column
+_BITS_BESIDE_DIGITS = 0.5  # one label is enough where the key is a measurement with many digits
 _MARGIN = 4  # copies for each nearly equal row; columns that depend on each other need the room
 _FEWEST_ORIGINALS = 4  # a few rows of defaults or placeholders may repeat any number of times
 _FEWEST_MEASUREMENTS = 3  # two may be the coordinates of a shop
@@ -39,6 +41,14 @@ _SAMPLE = 512
 class Copies:
     rows: Array  # whether each row is a copy of one that is not
     mistaken: int  # at most so many of them are chance after all
+
+
+class _Cell(NamedTuple):
+    """One column, or one cell of an array, in the distinct rows."""
+
+    values: Array
+    codes: Array  # whole numbers that are equal where the values are
+    surprise: Array
 
 
 def find_copies(table: Table, columns: Iterable[Name]) -> Copies | None:
@@ -84,23 +94,18 @@ def _told_from_chance(
     The key grows a column at a time, and the longest that shows copies decides.
     """
     found = np.zeros(len(rows), bool), 0
-    cells = _cells(table, columns, rows)
-    surprises = [_surprise(hashes) for hashes, _ in cells]
-    order = sorted(range(len(cells)), key=lambda index: -surprises[index].mean())
+    cells = _without_rescalings(sorted(_cells(table, columns, rows), key=lambda cell: -cell.surprise.mean()))
     is_repeated = counts > 1
-    spare = sum(surprises, np.zeros(len(counts), np.float32))
-    needed = min(math.log2(len(counts)), _MOST_BITS) + _UNUSUAL_BITS
-    if (numbers := cells[order[0]][1]) is not None and not _is_on_a_grid(numbers, is_repeated):
-        is_long = _has_many_digits(numbers)
-        is_unusual = (spare >= needed) | is_long
-        spare += _DIGIT_BITS * is_long
-    else:
-        is_unusual = spare >= needed
-    key = np.zeros(len(counts), np.uint64)
-    for index in order:
-        key = key * _ODD + cells[index][0]
-        spare -= surprises[index]
-        is_comparable = is_unusual & (spare >= _SPARE_BITS)
+    spare = sum((cell.surprise for cell in cells), np.zeros(len(rows), np.float32))
+    is_varied = spare >= min(math.log2(len(rows)), _MOST_BITS) + _UNUSUAL_BITS
+    is_precise = _is_precise(cells[0].values, is_repeated)
+    key = np.zeros(len(rows), np.uint64)
+    for length, cell in enumerate(cells, 1):
+        key = key * _ODD + cell.codes
+        spare -= cell.surprise
+        is_comparable = is_varied & (spare >= _SPARE_BITS)
+        if length == 1 and _are_many(counts[is_precise & is_repeated]):
+            is_comparable = is_precise & (spare >= _BITS_BESIDE_DIGITS)
         suspects = np.flatnonzero(is_comparable & is_repeated)
         if not _are_many(counts[suspects]):
             break
@@ -109,13 +114,34 @@ def _told_from_chance(
         if _is_among(key[suspects[:_SAMPLE]], shared).mean() * _MARGIN > 1:
             continue
         is_alone = ~_is_among(key, shared)
-        copied = counts[suspects[is_alone[suspects]]]
-        nearly_equal = int(np.count_nonzero(is_comparable & ~is_alone))
-        if _are_many(copied) and np.minimum(copied - 1, HANDFUL).sum() >= _MARGIN * nearly_equal:
-            found = is_unusual & is_alone, nearly_equal
-            if not nearly_equal:
+        copied = suspects[is_alone[suspects]]
+        if not _are_many(counts[copied]):
+            continue
+        near = np.flatnonzero(np.isin(key, key[is_comparable & ~is_alone]))
+        natural = max([len(near), *(_implied_repeats(key, other, near, copied) for other in cells[length:])])
+        if np.minimum(counts[copied] - 1, HANDFUL).sum() >= _MARGIN * natural:
+            found = (is_varied | is_precise) & is_alone, len(near)
+            if not natural:
                 break
     return found
+
+
+def _implied_repeats(key: Array, cell: _Cell, near: Array, copied: Array) -> float:
+    """Estimate how often rows would agree in this cell, from how often those with one key differ in it."""
+    differing = len(np.unique(key[near] * _ODD + cell.codes[near])) - len(np.unique(key[near]))
+    agreeing = float(np.mean(2.0 ** -cell.surprise[copied]))
+    return differing * agreeing / max(1 - agreeing, 1 / len(key))
+
+
+def _without_rescalings(cells: list[_Cell]) -> list[_Cell]:
+    """Leave out what only rises or falls with a first cell that tells all rows apart, as an age's square does."""
+    first, *rest = cells
+    if len(np.unique(first.codes[:_SAMPLE])) < len(first.codes[:_SAMPLE]):
+        return cells
+    order = np.argsort(first.values)
+    ordered = (cell.values[order] for cell in rest)
+    turns = [np.any(values[1:] > values[:-1]) and np.any(values[1:] < values[:-1]) for values in ordered]
+    return [first, *compress(rest, turns)]
 
 
 def _are_many(counts: Array) -> bool:
@@ -132,21 +158,21 @@ def _surprise(hashes: Array) -> Array:
     return np.log2(len(hashes) / np.maximum(counts, 1)).take(buckets)
 
 
-def _cells(table: Table, cells: dict[Name, int], rows: Array) -> list[tuple[Array, Array | None]]:
-    """List codes or hashes for each cell in these rows, beside its numbers if it may be a measurement."""
-    found: list[tuple[Array, Array | None]] = []
+def _cells(table: Table, cells: dict[Name, int], rows: Array) -> Iterator[_Cell]:
     for name, count in cells.items():
         if isinstance(column := table.column(name), Levels):
-            found.append(((table.select(column.codes)[rows] + 1).astype(np.uint64), None))
-            continue
-        values = cell_values(table, name, count)
-        for place in spread(values.shape[1], MOST_COLUMNS):
-            numbers = values[:, place][rows]
-            if numbers.dtype.kind == "f":
-                found.append((number_hashes(name, numbers[:, None], np.array([place])), numbers))
-            else:
-                found.append((numbers.astype(np.uint64), None))
-    return found
+            matrix = table.select(column.codes)[:, None]
+        else:
+            matrix = cell_values(table, name, count)
+        for place in spread(matrix.shape[1], MOST_COLUMNS):
+            values = matrix[:, place][rows]
+            is_float = values.dtype.kind == "f"
+            codes = (
+                number_hashes(name, values[:, None], np.array([place]))
+                if is_float
+                else values.astype(np.uint64)
+            )
+            yield _Cell(values, codes, _surprise(codes))
 
 
 def _measurements(table: Table, cells: dict[Name, int], hashes: Array) -> int:
@@ -159,7 +185,7 @@ def _measurements(table: Table, cells: dict[Name, int], hashes: Array) -> int:
     rows = spread(len(table), _SAMPLE)
     rows = rows[np.unique(hashes[rows], return_index=True)[1]]
     fewest = max(0.9 * len(rows), _MARGIN * HANDFUL)
-    return sum(len(np.unique(cell)) >= fewest for cell, _ in _cells(table, floats, rows))
+    return sum(len(np.unique(cell.codes)) >= fewest for cell in _cells(table, floats, rows))
 
 
 def _numbers_the_rows(table: Table, name: Name) -> bool:
@@ -191,8 +217,10 @@ def _is_on_a_grid(numbers: Array, is_repeated: Array) -> bool:
     return bool(_MARGIN * max(adjacent - 2, even - 1) > np.count_nonzero(is_repeated))
 
 
-def _has_many_digits(numbers: Array) -> Array:
-    """Which numbers need five significant digits or more, and so are no round figures."""
+def _is_precise(numbers: Array, is_repeated: Array) -> Array:
+    """Find the measurements that need five significant digits or more, and so are no round figures."""
+    if numbers.dtype.kind != "f" or _is_on_a_grid(numbers, is_repeated):
+        return np.zeros(len(numbers), bool)
     with np.errstate(all="ignore"):
         scaled = numbers * 10.0 ** (3 - np.floor(np.log10(np.abs(numbers, dtype=float))))
         return np.abs(scaled - np.round(scaled)) > 1e-3

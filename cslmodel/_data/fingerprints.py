@@ -42,11 +42,6 @@ class Fingerprint:
     exact_units: Array | None = field(default=None, compare=False, repr=False)  # never saved
     format_1: Sketch | None = None  # what an older file holds instead
 
-    @property
-    def total(self) -> int:
-        """A hash of the rows. `digest` gives one for less work."""
-        return self.whole.unordered if self.whole else 0
-
     def matches(self, table: Table, *, by_chance: bool = False) -> bool:
         """Whether the table has the same rows, on those of the hashed columns that it has.
 

@@ -59,6 +59,13 @@ def test_adult_repeats_by_nature_unless_it_is_stacked_on_itself():
     assert "are copies" in cause(pd.concat([test, test])[["age", "education", "sex"]])
 
 
+def test_columns_derived_from_rounded_ones_make_no_copies():
+    rng = np.random.default_rng(0)
+    age, height, weight = rng.normal([[50], [170], [75]], 11, (3, ROWS)).round()
+    assert cause({"age": age / 7, "square": age**2 / 7, "log": np.log(age), "old": age > 50}) is None
+    assert cause({"h": height, "w": weight, "bmi": weight / height**2, "y": rng.random(ROWS) < 0.02}) is None
+
+
 def test_a_designed_experiment_and_facts_about_a_shop_are_no_copies():
     rng = np.random.default_rng(0)
     assert cause({"dose": np.arange(600) % 20, "plot": np.arange(600) // 20 % 5}) is None
