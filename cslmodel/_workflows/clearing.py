@@ -78,7 +78,7 @@ class _Trial:
 
     @property
     def short(self) -> int:
-        return sum(np.count_nonzero(each) for each in [*self.shortfalls.values(), self.crossings])
+        return sum(int(np.count_nonzero(each)) for each in [*self.shortfalls.values(), self.crossings])
 
     @property
     def rank(self) -> tuple[int, int, bool, int, int]:
@@ -121,7 +121,7 @@ class _Search:
             row.name: np.fmax(found.per_row[row.name][0] + room(program, row, evaluator), 0)
             for row in program.per_row
         }
-        exposed = sum(np.count_nonzero(shortfalls[row.name]) for row in program.per_row if row.bars)
+        exposed = sum(int(np.count_nonzero(shortfalls[row.name])) for row in program.per_row if row.bars)
         crossings = np.where(program.signs | ~(found.met | program.equality), np.fmax(found.rows, 0), 0)
         cost = self._cost(found.objective)
         is_dear = not cost <= (_PROVED_COST if outcome.proved else _UNPROVED_COST)

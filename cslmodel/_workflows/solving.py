@@ -18,6 +18,7 @@ from cslmodel.backends._choice import candidates, checked, implementation
 from cslmodel.backends._interface import Callback, Outcome, Run, Sampler
 from cslmodel.backends._options import Options
 
+from .clearing import cleared
 from .conclusion import conclude
 from .conflicts import raise_if_infeasible
 from .starting import started
@@ -93,6 +94,7 @@ def solve_program(
         elif is_exact and program.not_convex is None and not (judgement.feasible or outcome.stopped):
             outcome = raise_if_infeasible(statement, program, outcome, judgement, explain=not quiet)
             judgement = judge(program, outcome.parameters, tol=outcome.tol)
+        outcome, judgement = cleared(program, outcome, judgement, options, run)
         if best is not None and _refutes(program, best[2], judgement):
             outcome = replace(outcome, proved=False)
         if best is None or _rank(outcome, judgement) < _rank(*best[1:]):
