@@ -174,7 +174,10 @@ class Lagrangian(nn.Module):
 
     @property
     def multipliers(self) -> dict[str, Any]:
-        """By constraint, as in `Solution.multipliers`. Reading them waits for the device."""
+        """By constraint, as in `Solution.multipliers`. Reading them waits for the device.
+
+        For a limit on `lowest / highest`, it is the multiplier of `lowest >= limit * highest`.
+        """
         program, values = self._plan.program, multipliers(self._stepper)
         found = {
             each.name: as_user_value(

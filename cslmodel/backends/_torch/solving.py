@@ -13,6 +13,7 @@ from cslmodel.backends._options import Torch
 
 from . import defaults
 from .checkpoint import Checkpoint
+from .interrupts import Interrupts
 from .processes import Processes
 from .randomness import private_randomness, reseed
 from .restore.finishing import STOPPED_EARLY, finish, multipliers
@@ -30,11 +31,14 @@ def solve(program: Program, options: Torch, run: Run) -> Outcome:
         training = Training(program, options, run, device)
         checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, training)
         history = checkpoint.resume() if checkpoint else []
+        interrupts, interrupted = Interrupts(training.processes), False
         try:
-            stopped = _train(training, history, checkpoint)
-            notes = [STOPPED_EARLY] if stopped else finish(training)
+            with interrupts.deferred():
+                stopped = _train(training, history, checkpoint, interrupts)
+                notes = [STOPPED_EARLY] if stopped else finish(training)
+                interrupts.check()
         except KeyboardInterrupt:
-            stopped, notes = True, [STOPPED_EARLY]
+            stopped, interrupted, notes = True, True, [STOPPED_EARLY]
         stepper, last = training.stepper, None
         prices = multipliers(stepper)
         if training.draws:
@@ -51,11 +55,14 @@ def solve(program: Program, options: Torch, run: Run) -> Outcome:
             * stopped,
             reasons=notes,
             stopped=stopped,
+            interrupted=interrupted,
             program=last,
         )
 
 
-def _train(training: Training, history: list[dict[str, Any]], checkpoint: Checkpoint | None) -> bool:
+def _train(
+    training: Training, history: list[dict[str, Any]], checkpoint: Checkpoint | None, interrupts: Interrupts
+) -> bool:
     """Step to the end, in rounds that each add an entry to the history. Returns whether the callback stopped it."""
     stepper, run, processes, steps = training.stepper, training.run, training.processes, training.length.steps
     stride = min(max(math.ceil(steps / _RECORDS), min(steps, 10)), _LONGEST_ROUND)
@@ -76,6 +83,7 @@ def _train(training: Training, history: list[dict[str, Any]], checkpoint: Checkp
             stop = run.callback is not None and any(processes.gather(asks_to_stop(run.callback(entry))))
             if checkpoint:
                 checkpoint.write(history, now=stop or stepper.done == steps)
+            interrupts.check()
             if stop:
                 return True
     return False

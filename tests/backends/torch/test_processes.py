@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import warnings
@@ -73,6 +74,17 @@ def own_loop(rank, wrapping="bare", steps=STEPS, middle=()):
     return state, summary(lagrangian.solution(table(), restore=True))
 
 
+def overflowed(rank):
+    """The multipliers after each step. In the third, the gradient of one process is not finite."""
+    lagrangian, found = Lagrangian(problem(csl.Model(network(0))), table()), []
+    call = DistributedDataParallel(lagrangian)
+    for step in range(4):
+        (call(shard(step, rank)) * (torch.inf if (step, rank) == (2, 1) else 1)).backward()
+        lagrangian.step()
+        found.append(lagrangian.multipliers["groups"])
+    return found
+
+
 def solved(rank, data=None, **options):
     backend = Torch(**{"epochs": 100, "batch_size": 64} | options)
     return summary(problem(csl.Model(network(rank))).solve(data or table(), backend=backend))
@@ -86,6 +98,19 @@ def stopped_and_resumed(rank, path):
     backend = Torch(epochs=10, batch_size=64, checkpoint=path)
     problem(csl.Model(network(rank))).solve(table(), backend=backend, callback=lambda _: rank == 1)
     return solved(rank, epochs=10, checkpoint=path), solved(rank, epochs=10)
+
+
+def interrupted(rank):
+    """Ctrl-C reaches one process only."""
+
+    def press(entry):
+        if rank == 1 and entry["step"] > 20:
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts without it
+    backend = Torch(epochs=100, batch_size=64)
+    solution = problem(csl.Model(network(rank))).solve(table(), backend=backend, callback=press)
+    return solution.history[-1]["step"], summary(solution)
 
 
 def refusal(action):
@@ -102,6 +127,8 @@ def in_a_group(rank, folder):
         "solve": solved(rank),
         "one rare row": solved(rank, table(1), batch_size=320, epochs=300),
         "resumed": stopped_and_resumed(rank, folder / "run.ckpt"),
+        "interrupted": interrupted(rank),
+        "overflow": overflowed(rank),
         "network": own_loop(rank, "network"),
         **{wrapping: own_loop(rank, wrapping, 40) for wrapping in ("bare", "whole", "plain wrapper")},
         "BatchNorm": own_loop(rank, steps=20, middle=[nn.BatchNorm1d(4)]),
@@ -181,6 +208,17 @@ def test_unequal_shards_train_as_their_union_does(ranks, alone, wrapping):
     torch.testing.assert_close(state, expected, rtol=1e-6, atol=1e-8)
     if wrapping == "network":
         assert_near(outcome, alone)
+
+
+def test_ctrl_c_in_one_process_stops_both(ranks):
+    assert ranks[0]["interrupted"] == ranks[1]["interrupted"]
+    assert ranks[0]["interrupted"][0] < 50
+
+
+def test_an_overflow_in_one_process_holds_the_multipliers_of_both(ranks):
+    first, second, skipped, last = found = ranks[0]["overflow"]
+    assert first != second == skipped != last
+    assert found == ranks[1]["overflow"]
 
 
 def test_running_statistics_agree_too(ranks):

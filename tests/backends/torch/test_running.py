@@ -11,7 +11,10 @@ from torch import nn
 
 import cslmodel as csl
 from cslmodel import E, Minimize, Problem
+from cslmodel._workflows.solving import prepare
 from cslmodel.backends import Torch
+from cslmodel.backends._interface import Run
+from cslmodel.backends._torch.solving import solve
 
 D = csl.Distribution()
 SHORT = Torch(epochs=10, batch_size=50)  # 120 steps
@@ -85,6 +88,15 @@ def test_an_interrupt_inside_the_model(training):
     solution = problem.solve(data, backend=SHORT, callback=lambda entry: steps.append(entry["step"]))
     assert steps[-1] is None
     assert (solution.status == "feasible") == (expit(solution.predict(data)).mean() <= 0.5)
+
+
+@pytest.mark.parametrize(
+    ("callback", "expected"), [(None, (False, False)), (stop, (True, False)), (interrupt, (True, True))]
+)
+def test_the_outcome_tells_an_interrupt_from_a_stop(callback, expected):
+    program, _ = prepare(problem_of()._statement, table())
+    outcome = solve(program, SHORT, Run(callback=callback))
+    assert (outcome.stopped, outcome.interrupted) == expected
 
 
 def test_a_warm_start_carries_on_with_the_weights_and_the_multipliers():
