@@ -1,11 +1,10 @@
 """The problems behind the golden files, which other tests of saving use too.
 
-`python tests/golden/recipes.py 1` wrote format_1/. It refuses to write a folder again: those files stand for the
-ones that users already have. A new format gets a new folder.
+`python tests/golden/recipes.py` writes the folder of today's format. Once a release has that format, its files stand
+for the ones that users have, and are never written again: a new format gets a new folder.
 """
 
 import json
-import sys
 import warnings
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import numpy as np
 import cslmodel as csl
 from cslmodel import E, Expr, P, _atoms
 from cslmodel._language.nodes import node
+from cslmodel._results.storage.document import FORMAT
 
 D, T = csl.Distribution(), csl.Distribution("target")
 
@@ -94,6 +94,29 @@ def network():
     return csl.Problem(csl.Maximize(gain), constraints, predict=csl.softmax(scores))
 
 
+def households(rows, seed):
+    """Two rows a household. One row is alone in its town, and one has a rare trade."""
+    columns = table(rows, seed)
+    columns["town"][0] = "Vaduz"
+    return columns | {
+        "household": [f"h{seed}.{row // 2}" for row in range(rows)],
+        "trade": ["falconer", *["clerk", "baker"] * rows][:rows],
+    }
+
+
+def units():
+    """It has what format 2 added: units, the lowest and highest group, and figures and levels that are withheld."""
+    homes = csl.Distribution(unit="household", unit_rows=2)
+    score = csl.Linear()(homes.features(["age", "hours"]))
+    rates = P[score > 0].by(homes["sex"])
+    constraints = {
+        "ratio": csl.lowest(rates) >= 0.2 * csl.highest(rates),
+        "towns": E[csl.sigmoid(score)].by(homes["town"]) <= 1,
+        "clerks": E[score].given(homes["trade"] == "clerk") <= 100,
+    }
+    return csl.Problem(csl.Minimize(E[csl.cross_entropy(score, homes["rich"])]), constraints, predict=score)
+
+
 def module():
     import torch
     from torch import nn
@@ -130,22 +153,25 @@ def measurements(solution, data):
 
 
 def write(folder):
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     training, new = table(80, 0), table(60, 1)
+    homes = {"training": households(80, 0), "new": households(60, 1)}
     quick = csl.backends.Torch(epochs=3)
     solutions = {
         "linear": linear().solve_certified(training, holdout=table(400, 2)),
         "network": network().solve(data_for("network", training), backend=quick, seed=7),
         "user_code": user_code().solve(training, backend=quick),
+        "units": units().solve(homes["training"]),
     }
-    expected = {"training": training, "new": new}
+    expected = {"training": training, "new": new, "households": homes}
     for name, solution in solutions.items():
         solution.save(folder / f"{name}.csl")
+        rows = homes["new"] if name == "units" else new
         expected[name] = {
             "status": solution.status,
             "value": solution.value,
-            "predictions": solution.predict(new).tolist(),
-            "measurements": measurements(solution, data_for(name, new)),
+            "predictions": solution.predict(rows).tolist(),
+            "measurements": measurements(solution, data_for(name, rows)),
             "certificate": None if solution.certificate is None else solution.certificate.to_dict(),
         }
     (folder / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
@@ -153,4 +179,4 @@ def write(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", csl.CslWarning)
-    write(Path(__file__).parent / f"format_{int(sys.argv[1])}")
+    write(Path(__file__).parent / f"format_{FORMAT}")
