@@ -57,7 +57,10 @@ def checked_levels(
     for name in present if statistical else ():
         _check_still_binary(name, present[name], wanted[name], memory)
     for column, values in named:
-        occurring = {**present[column.name], **dict.fromkeys(memory.levels.get(column.name, ()))}
+        # A condition may leave out a group that only training had, or that the column's type declares.
+        had = [level for census in memory.censuses.values() for level in census.levels(column.name)]
+        had += [*memory.levels.get(column.name, ()), *tables[column.distribution].declared(column.name)]
+        occurring = present[column.name] | dict.fromkeys(had)
         for value in values:
             meant = isinstance(value, str) or (
                 statistical and len(values) == 1 and isinstance(column, ops.Column)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """What `Problem.solve` gives. It is immutable, and holds no training row.
+    """What `Problem.solve` gives. It is immutable, and does not keep the training table.
 
     >>> import cslmodel as csl
     >>> D, f = csl.Distribution(), csl.Linear()

@@ -30,6 +30,7 @@ def people(seed=0, rows=ROWS):
         "email": np.array([f"user{seed}.{row}@corp.example" for row in range(rows)]),
         "badge": 7_000_003 + 17 * np.arange(rows) % 29,
         "team": np.array(["board", *["sales", "stores"] * rows][:rows]),
+        "note": np.array([f"seen by doctor {row}" for row in range(rows)]),  # which nothing reads
         "illness": np.array(["none"] * (rows - 42) + ["flu"] * 40 + ["kuru", "pica"], dtype=object),
     }
     table["salary"][7], table["grant"][5] = 987654.321, 43217.89
@@ -90,8 +91,7 @@ def test_no_planted_value_is_in_the_file_or_the_page(planted, tmp_path):
     alone = [3 * table["bonus"][0], scores[0] - table["salary"][0], 2 * table["cap"][worst], 987654.321]
     assert among(alone, numbers) == []
     assert set(re.findall(r"user[\d.]+@corp.example", text)) == {table["email"][3]}
-    assert "kuru" not in text
-    assert "pica" not in text
+    assert re.findall("kuru|pica|doctor", text) == []
     assert "withheld" in text
 
 

@@ -21,7 +21,8 @@ from .usual import usual_sizes
 _ROUNDING = 1e-13
 #: A mean this many times the usual entry comes from a wild value, and subtracting it would round the others away.
 _SWAMPING = 1e3
-_STORED_SAMPLE = 1024
+#: The usual entry of a column on disk is read from at most this many rows, and fewer if they are wide.
+_SAMPLE_ROWS, _SAMPLE_CELLS = 1024, 1 << 19
 
 
 def fit_features(
@@ -97,7 +98,8 @@ def _standardised(table: Table, names: list[Name]) -> Iterator[Scaled]:
             for (name,), values in piece.blocks(stored):
                 running[name].add(values)
         for name in stored:
-            sample = table.take(slice(None, None, 1 + len(table) // _STORED_SAMPLE)).unchecked(name)
+            rows = max(1, _SAMPLE_CELLS // math.prod(table.shape(name)))
+            sample = table.take(slice(None, None, 1 + len(table) // min(rows, _SAMPLE_ROWS))).unchecked(name)
             yield from _scaled(table, [name], *running[name].result(), sample.reshape(len(sample), -1))
 
 
