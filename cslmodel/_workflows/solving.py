@@ -87,6 +87,8 @@ def solve_program(
         except BackendError as error:
             failure = error
             continue
+        if outcome.interrupted and quiet:
+            raise KeyboardInterrupt
         judgement = judge(outcome.program or program, outcome.parameters, tol=outcome.tol, seed=run.seed)
         is_exact = options.name != "torch"
         if is_exact and (wild := wild_value(program)):

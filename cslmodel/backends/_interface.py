@@ -58,6 +58,8 @@ class Outcome:
     reasons: Sequence[str] = ()
     #: The user stopped it, so no other backend should carry on.
     stopped: bool = False
+    #: It was stopped by Ctrl-C, which also ends a ladder or a sweep.
+    interrupted: bool = False
     #: With samplers, the program on a last, fresh draw.
     program: Program | None = None
     #: Of tables that shaped the model but are not the program's, as when a checkpoint was resumed.
