@@ -113,10 +113,10 @@ class Table:
         self.require([name])
         return self.root.remember(("printed", name), lambda: printed(self._source.cells(name, slice(None))))
 
-    def glimpse(self, name: Name) -> list[str]:
-        """The values other than numbers in a few of the source's rows, as text. The column is not parsed."""
+    def glimpse(self, name: Name, count: int = _GLIMPSE) -> list[str]:
+        """The values other than numbers in about `count` of the source's rows, as text. The column is not parsed."""
         column = self._source.parsed.get(name)
-        rows = slice(None, None, max(1, self._source.length // _GLIMPSE))
+        rows = slice(None, None, max(1, self._source.length // count))
         if isinstance(column, Levels):
             cells: Iterable[object] = [
                 column.levels[code] for code in column.codes[rows].tolist() if code >= 0
