@@ -69,6 +69,14 @@ def refusals(tables=1000, seed=0, most_rows=16_000):
     return counts
 
 
+def honest_tables(tables):
+    counts = refusals(tables)
+    yield "Kind of table", "Tables", "Refusals"
+    for kind, count in counts.items():
+        yield kind, count["tables"], sum(count[guard] for guard in GUARDS)
+    assert not any(count[guard] for count in counts.values() for guard in GUARDS), f"Refused: {counts}"
+
+
 def _refusing(both, trained, rng):
     columns = list(both.columns)
     both = both.assign(visitor=rng.permutation(len(both)))
