@@ -1,16 +1,16 @@
-"""A few of the suite's problems, on all of Adult. `python -m benchmarks.suite` runs the rest."""
+"""A few of the suite's problems. `python -m benchmarks.suite` and its `extremes` run the rest."""
 
 import pytest
 
-from benchmarks import suite
+from benchmarks.suite import extremes
 
 
 @pytest.fixture(scope="module")
 def cases():
-    return dict(suite.adult_cases())
+    return dict(extremes.adult_cases())
 
 
-@pytest.mark.parametrize("number", [4, 8, 9, 10])
+@pytest.mark.parametrize("number", [4, 7, 8, 9])
 def test_the_defaults_pass(cases, number):
-    passed, falsely_feasible, line = suite.run(cases[number], seed=0)
+    passed, falsely_feasible, line = extremes.run(cases[number], seed=0)
     assert passed and not falsely_feasible, line

@@ -1,7 +1,7 @@
-"""Ten network problems, solved with the torch backend's defaults: `python -m benchmarks.suite`.
+"""Limits that are very tight, in odd units or impossible, on all of Adult: `python -m benchmarks.suite.extremes`.
 
-A feasible problem passes when its worst constraint ends between 0.9 and 1.0 of the limit on all training rows,
-and the model is good, since a useless model can be feasible too. The last problem passes when it is reported as
+A feasible problem passes when its worst constraint ends between 0.9 and 1.0 of the limit on the training rows, and the
+model is good on the test rows, since a useless model can be feasible too. The last passes when it is reported as
 impossible. Constraint values are recomputed here in NumPy from the model's scores, so a false status would show.
 """
 
@@ -11,7 +11,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,8 @@ from scipy.special import expit, log_expit
 
 import cslmodel as csl
 from cslmodel import E, Minimize, P, Problem
+
+from .limits import gap, log_loss
 
 Scores = Callable[[pd.DataFrame], np.ndarray]
 
@@ -34,17 +35,10 @@ class Case:
     quality: tuple[Callable[[Scores], float], str, float, float] | None
 
 
-def log_loss(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return -log_expit(np.where(labels, scores, -scores))
-
-
-def gap(values: np.ndarray, groups: np.ndarray) -> float:
-    return float(np.ptp([values[groups == group].mean() for group in np.unique(groups)]))
-
-
 def adult_cases() -> Iterator[tuple[int, Case]]:
     train, test = csl.datasets.adult()
     rich, sex = (train["income"] == ">50K").to_numpy(), train["sex"].to_numpy(dtype=str)
+    test_rich = (test["income"] == ">50K").to_numpy()
     rare = (train["race"] == "Amer-Indian-Eskimo").to_numpy()
     D = csl.Distribution()
     y, score = D["income"] == ">50K", csl.MLP([64])(D.features(exclude=["income"]))
@@ -60,7 +54,7 @@ def adult_cases() -> Iterator[tuple[int, Case]]:
         return float(np.mean(sum(expit(s * a) * (log_expit(s * a) - log_expit(s * b)) for s in (1, -1))))
 
     def accuracy(scores: Scores) -> float:
-        return float(np.mean((scores(test) > 0) == (test["income"] == ">50K")))
+        return float(np.mean((scores(test) > 0) == test_rich))
 
     accurate = (accuracy, "test accuracy", 0.852, 1)
     for number, (limit, unit) in enumerate([(1e-2, 1), (1e-3, 1), (1e-4, 1), (1e-3, 1e3), (1e-3, 1e-3)], 1):
@@ -72,21 +66,21 @@ def adult_cases() -> Iterator[tuple[int, Case]]:
             "parity gap <= 0.02",
             [csl.spread(P[score > 0].by(D["sex"])) <= 0.02],
             lambda s: gap(s(train) > 0, sex) / 0.02,
-            (lambda s: log_loss(s(train), rich).mean(), "loss", 0, 0.31),
+            (lambda s: log_loss(s(test), test_rich).mean(), "test loss", 0, 0.38),
         ),
     )
     yield (
-        8,
+        7,
         case(
             "false positives <= 0.05",
             [P[score > 0].given(~y) <= 0.05],
             lambda s: np.mean(s(train)[~rich] > 0) / 0.05,
-            (lambda s: log_loss(s(train), rich)[rich].mean(), "positives' loss", 0, 0.51),
+            (lambda s: np.mean(s(test)[test_rich] > 0), "test recall", 0.55, 1),
             objective=E[loss].given(y),
         ),
     )
     yield (
-        9,
+        8,
         case(
             "loss on 311 rows <= 0.08",
             [E[loss].given(D["race"] == "Amer-Indian-Eskimo") <= 0.08],
@@ -96,7 +90,7 @@ def adult_cases() -> Iterator[tuple[int, Case]]:
     )
     mean = E[csl.sigmoid(score)]
     yield (
-        10,
+        9,
         case(
             "impossible",
             [mean >= 0.4, mean.by(D["sex"]) <= 0.3],
@@ -105,25 +99,6 @@ def adult_cases() -> Iterator[tuple[int, Case]]:
             ),
             None,
         ),
-    )
-
-
-def compas_case(path: Path) -> Case:
-    train = pd.read_csv(path)
-    train["race"] = train["race"].where(
-        train["race"].isin(["African-American", "Caucasian", "Hispanic"]), "Other"
-    )
-    again, race = train["two_year_recid"].to_numpy() == 1, train["race"].to_numpy(dtype=str)
-    D = csl.Distribution()
-    y, score = D["two_year_recid"] == 1, csl.MLP([64])(D.features(exclude=["two_year_recid"]))
-    odds = [csl.spread(P[score > 0].given(label).by(D["race"])) <= 0.05 for label in (y, ~y)]
-    return Case(
-        "COMPAS equalised odds <= 0.05",
-        Problem(Minimize(E[csl.cross_entropy(score, y)]), odds, predict=score),
-        train,
-        lambda s: max(gap(s(train)[rows] > 0, race[rows]) for rows in (again, ~again)) / 0.05,
-        # The best constant has a loss of 0.689, and an unconstrained logistic fit 0.61.
-        (lambda s: log_loss(s(train), again).mean(), "loss", 0, 0.62),
     )
 
 
@@ -149,17 +124,10 @@ def run(case: Case, seed: int) -> tuple[bool, bool, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", type=int, default=range(1, 11), help="numbers from 1 to 10")
+    parser.add_argument("problems", nargs="*", type=int, default=range(1, 10), help="numbers from 1 to 9")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument(
-        "--compas", type=Path, metavar="CSV", help="ProPublica's two-year data, for problem 7"
-    )
     arguments = parser.parse_args()
     cases = dict(adult_cases())
-    if arguments.compas:
-        cases[7] = compas_case(arguments.compas)
-    elif 7 in arguments.problems:
-        print("Problem 7 is skipped: COMPAS is not bundled. Pass it as --compas CSV.")
     results = []
     for number in sorted(cases.keys() & set(arguments.problems)):
         for seed in arguments.seeds:
