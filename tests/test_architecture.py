@@ -1,6 +1,7 @@
 """The layers, and what importing the package costs."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -15,24 +16,42 @@ LAYERS = [
 ]  # fmt: skip
 
 
-def imported_layers(path):
-    package = ".".join(path.relative_to(ROOT.parent).parts[:-1])
-    for statement in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        names = []
+def module_name(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+PATHS = {module_name(path): path for path in ROOT.rglob("*.py")}
+TREES = {name: ast.parse(path.read_text(encoding="utf-8")) for name, path in PATHS.items()}
+
+
+def at_run_time(tree):
+    yield tree
+    if not (isinstance(tree, ast.If) and ast.unparse(tree.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(tree):
+            yield from at_run_time(child)
+
+
+def imports(name, walk=ast.walk):
+    """Our own modules that this one imports, at its top or inside a function."""
+    package, found = module_name(PATHS[name].with_name("__init__.py")), set()
+    for statement in walk(TREES[name]):
         if isinstance(statement, ast.Import):
-            names = [alias.name for alias in statement.names]
+            found |= {alias.name for alias in statement.names}
         elif isinstance(statement, ast.ImportFrom):
-            module = importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
-            names = [f"{module}.{alias.name}" for alias in statement.names]
-        yield from (name.split(".")[1] for name in names if name.startswith("cslmodel."))
+            base = importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
+            found |= {full if (full := f"{base}.{each.name}") in PATHS else base for each in statement.names}
+    return found & PATHS.keys()
 
 
 def test_a_package_imports_only_from_those_above_it():
-    paths = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
-    assert {path.relative_to(ROOT).parts[0].removesuffix(".py") for path in paths} == set(LAYERS)
-    for path in paths:
-        allowed = LAYERS[: LAYERS.index(path.relative_to(ROOT).parts[0].removesuffix(".py")) + 1]
-        assert set(imported_layers(path)) <= set(allowed), path
+    layers = {name: name.split(".")[1] for name in PATHS if name != "cslmodel"}
+    assert set(layers.values()) == set(LAYERS)
+    for name, layer in layers.items():
+        assert {layers.get(each) for each in imports(name)} <= set(LAYERS[: LAYERS.index(layer) + 1]), name
+
+
+def test_no_imports_go_in_a_circle():
+    graphlib.TopologicalSorter({name: imports(name, at_run_time) for name in PATHS}).prepare()
 
 
 def test_importing_loads_nothing_heavy():

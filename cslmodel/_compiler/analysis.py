@@ -9,7 +9,7 @@ from cslmodel._atoms import ANYTHING, Atom, Curvature, Facts, Interval, Shape
 from cslmodel._atoms.facts import UNIT, times
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator
-from cslmodel._evaluation.numpy_values import floats
+from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.models import Linear
 from cslmodel._language.nodes import Node, mean_parts, walk

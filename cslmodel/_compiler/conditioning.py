@@ -7,7 +7,7 @@ import numpy as np
 from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array, flat
 from cslmodel._data import Design
-from cslmodel._evaluation.numpy_values import floats
+from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
 from cslmodel._language.printing.text import describe

@@ -15,6 +15,8 @@ from cslmodel._models.vectors import as_parameters, as_vector, trained_arrays
 
 from .program import PerRow, Program
 
+#: "Optimal" means feasible, and proved to be within this share of `objective_size` of the optimum.
+OPTIMALITY = 1e-6
 #: Of its scale, for a continuous inequality; also the default for equalities and limits of 0.
 TOLERANCE = 1e-8
 #: For rounding alone, so that 0.26 - 0.20 <= 0.06 is met. One row in a billion weighs far more.

@@ -17,7 +17,8 @@ from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters
 
 from .census import Census
-from .numpy_values import Scope, Value, dense, operands, take
+from .numpy_values import Scope
+from .values import Value, dense, operands, take
 
 #: A level, or a tuple of levels for several keys.
 Group = Any

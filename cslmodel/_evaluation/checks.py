@@ -14,7 +14,8 @@ from cslmodel._language.nodes import Node, find, walk
 from cslmodel._language.printing.text import describe
 
 from .binding import Binding, Memory
-from .numpy_values import check_labels, floats
+from .numpy_values import check_labels
+from .values import floats
 
 #: More levels than this are as good as rows, and are not remembered.
 _MOST_TEXTS, _MOST_NUMBERS = 1000, 32

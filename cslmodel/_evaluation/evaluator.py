@@ -15,7 +15,7 @@ from cslmodel._models.parameters import Parameters
 
 from .binding import Binding
 from .groups import members
-from .numpy_values import dense, operands, static_inputs
+from .values import dense, operands, static_inputs
 
 #: Sets noise apart from the data of a user who made it with the same seed.
 _STREAM = 0x6E6F6973

@@ -21,7 +21,7 @@ from .binding import Binding, Memory
 from .census import Census
 from .checks import check_label_domains, check_reductions, checked_levels, shared_levels
 from .groups import find_groups, in_order, partition
-from .numpy_values import Value, dense, operands, shape_of
+from .values import Value, dense, operands, shape_of
 
 _PROBE_ROWS = 4
 

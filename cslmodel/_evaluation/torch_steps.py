@@ -1,6 +1,9 @@
 """The steps of exact evaluation that only torch can take: users' modules and functions, and attacks."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,8 +16,11 @@ from cslmodel._language.nodes import Node
 from cslmodel._models import torch_calls
 from cslmodel._models.torch_modules import evaluating, to_module, weights_of
 
-from .numpy_values import Scope, dense, operands
 from .torch_values import Interpreter, Setting, as_tensor
+from .values import dense, operands
+
+if TYPE_CHECKING:
+    from .numpy_values import Scope
 
 _BATCH = 1024
 _CPU = torch.device("cpu")

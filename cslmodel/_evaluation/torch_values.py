@@ -18,7 +18,7 @@ from cslmodel._language.nodes import Node, constant, node, walk
 from cslmodel._models import torch_calls
 from cslmodel._models.torch_modules import evaluating, weights_of
 
-from .numpy_values import Value, operands
+from .values import Value, operands
 
 
 def as_tensor(value: Value, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:

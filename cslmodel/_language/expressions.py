@@ -188,9 +188,7 @@ class Expr:
 
     def on(self, distribution: Distribution) -> Expr:
         """The same expression on another distribution's rows, with the same model and encoders."""
-        from .distributions import Distribution
-
-        if not isinstance(distribution, Distribution):
+        if not isinstance(getattr(distribution, "_draws", None), ops.Draws):
             raise ModelingError(
                 f".on takes a Distribution, not {kind_of(distribution)}. "
                 "Write T = Distribution('target') and e.on(T), and give solve the table: {D: source, T: target}."

@@ -8,7 +8,7 @@ from cslmodel import _atoms as atoms
 from cslmodel._compiler.trained import Standing
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator, means_in
-from cslmodel._evaluation.numpy_values import floats, take
+from cslmodel._evaluation.values import floats, take
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.models import Linear, Model, Predictor, owners

@@ -29,7 +29,8 @@ from cslmodel._language.nodes import constant, distributions, number
 from cslmodel._language.operands import finite
 from cslmodel._language.printing.text import describe
 from cslmodel._results.solution import Solution
-from cslmodel._results.tradeoff import Point, Sweep, Tradeoff
+from cslmodel._results.sweep import Point, Sweep
+from cslmodel._results.tradeoff import Tradeoff
 from cslmodel._results.views.wording import total
 from cslmodel.backends._choice import candidates, checked
 from cslmodel.backends._interface import Sampler

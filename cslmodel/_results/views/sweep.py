@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..tradeoff import Point, Sweep
+from ..sweep import Point, Sweep
 from . import wording
 from .markup import bullets, element, notebook_table, notebook_view
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..tradeoff import Point, Sweep
+from ..sweep import Point, Sweep
 from . import figures, wording
 
 _TRAINING, _BROKEN, _HELD_OUT = figures.COLOURS[:3]

@@ -9,7 +9,7 @@ from cslmodel._atoms.arrays import Array, flat
 from cslmodel._compiler.judging import Judgement, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._data import Design
-from cslmodel._evaluation.numpy_values import Value, floats
+from cslmodel._evaluation.values import Value, floats
 from cslmodel._language import ops
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import find, walk

@@ -14,7 +14,7 @@ from cslmodel._atoms.arrays import Array, flat
 from cslmodel._compiler.forms import combination
 from cslmodel._compiler.program import Average, Program
 from cslmodel._data import Design
-from cslmodel._evaluation.numpy_values import floats
+from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, walk

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
-from cslmodel._evaluation.numpy_values import dense, operands
+from cslmodel._evaluation.values import dense, operands
 from cslmodel._language import ops
 from cslmodel._language.models import Model, by_name
 from cslmodel._language.nodes import walk

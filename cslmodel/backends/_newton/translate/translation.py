@@ -12,7 +12,7 @@ from cslmodel._compiler.program import PerRow, Program
 from cslmodel._data import Design
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.groups import members
-from cslmodel._evaluation.numpy_values import floats
+from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.conditions import split_condition
 from cslmodel._language.nodes import Node, mean_parts, walk

@@ -19,8 +19,8 @@ from cslmodel._data.features.kinds import OneHot
 from cslmodel._errors import DataError, suggestion
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.groups import partition
-from cslmodel._evaluation.numpy_values import dense
 from cslmodel._evaluation.torch_values import Interpreter, Setting, as_tensor
+from cslmodel._evaluation.values import dense
 from cslmodel._language import ops
 from cslmodel._language.conditions import split_condition
 from cslmodel._language.nodes import Node, mean_parts, walk
