@@ -1,81 +1,106 @@
-"""Inputs of linear models on which a proof in floating point cannot be trusted."""
+"""Wild values: entries so far from the rest of their column that they set its scale.
+
+No proof rests on where the line is drawn here. It decides only what is tried next, and what the user is told.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array, flat
 from cslmodel._data import Design
-from cslmodel._evaluation.values import floats
+from cslmodel._data.features.usual import usual_sizes
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
 from cslmodel._language.printing.text import describe
 
 from .program import Program
 
-#: Singular values, over the largest, that are more than rounding and less than a conic solver can see.
-_FAINT = 1e-13, 1e-6
-#: The most arithmetic to spend on one factorisation.
-_BUDGET = 1e11
-#: A column's range, over that of the middle half of its rows, at which those rows are lost in the rounding.
-_WILD = 1e12
-_SAMPLE_ROWS = 64
+#: Times the usual entry. The largest of a million log-normal values with a sigma of 2 is a sixth of this.
+_WILD = 1e5
+#: A wild entry is clipped to this many usual ones: still far out, but within what a solver resolves.
+_TAME = 1e3
 
 
-def wild_value(program: Program) -> str | None:
-    """A note on an input with an entry so far from the rest that it hides them, if there is one."""
-    for source in _inputs(program).values():
-        x = program.binding.static(source)
-        for values in [block.values for block in x.numeric] if isinstance(x, Design) else [flat(x)]:
-            sample = np.sort(values[:: max(len(values) // _SAMPLE_ROWS, 1)].astype(float), axis=0)
-            usual = sample[3 * len(sample) // 4] - sample[len(sample) // 4]
-            usual[usual == 0] = np.inf
+@dataclass(frozen=True)
+class Extreme:
+    """The entry of one column that is furthest from 0, and how many usual entries it is worth."""
+
+    column: str
+    value: float
+    ratio: float
+
+
+def extreme(program: Program, least: float = 1.0) -> Extreme | None:
+    """The most extreme entry of the inputs, labels and weights, if its ratio is above `least`."""
+    found = None
+    for source, data in _data(program):
+        blocks = (
+            [(b.values, b.positions) for b in data.numeric]
+            if isinstance(data, Design)
+            else [(flat(data), None)]
+        )
+        for values, positions in blocks:
+            if values.dtype.kind not in "fiu" or not values.size:
+                continue
+            usual = usual_sizes(values)
+            usual[~(usual > 0)] = np.inf
             # The whole block's range is much the quicker to find, and nearly always settles it.
-            if float(values.max()) - float(values.min()) > _WILD * usual.min():
-                wild = values[:, values.max(0).astype(float) - values.min(0) > _WILD * usual]
-                if wild.size:
-                    return (
-                        f"{describe(source, 60)} has an entry of {wild.flat[abs(wild).argmax()]:.3g}, so far from the "
-                        "rest of its column that it hides them, and nothing can be proved. If it stands for a missing "
-                        "value, replace it; otherwise clip the column or take its logarithm."
+            if max(float(values.max()), -float(values.min())) <= least * usual.min():
+                continue
+            ends = np.stack([values.min(0), values.max(0)]).astype(float)
+            ratios = np.abs(np.nan_to_num(ends, posinf=0, neginf=0)) / usual
+            end, index = np.unravel_index(ratios.argmax(), ratios.shape)
+            if ratios[end, index] > least:
+                least = float(ratios[end, index])
+                column = describe(source, 60) + f"[{index}]" * (values.shape[1] > 1)
+                if positions is not None and isinstance(source.op, ops.Features):
+                    encoder = program.binding.memory.encoders[source.op.encoding]
+                    column = repr(
+                        [name for each in encoder.features for name in each.names()][positions[index]]
                     )
-    return None
-
-
-def faint_directions(program: Program) -> Iterator[tuple[str, Array]]:
-    """For almost collinear inputs: a model or variable, and a change that moves one of its outputs by about 1."""
-    for name, source in _inputs(program).items():
-        value, x = program.binding.parameters[name], program.binding.static(source)
-        if isinstance(x, Design) and x.shape[0] * x.shape[1] ** 2 > _BUDGET:
-            continue
-        is_model = not isinstance(value, np.ndarray)
-        biased = is_model and value.biases[0] is not None
-        x = np.column_stack([np.ones((x.shape[0], int(biased))), flat(floats(x))])
-        outputs = len(value.weights[0]) if is_model else value.size // x.shape[1]
-        for direction in _faint(x):
-            change = np.outer(direction, np.arange(outputs) == 0)
-            parts = [change[: int(biased)], change[int(biased) :].T] if is_model else [change]
-            yield name, np.concatenate([part.ravel() for part in parts])
-
-
-def _inputs(program: Program) -> dict[str, Node]:
-    """The first rows that each linear model is called on, and that each variable multiplies."""
-    found: dict[str, Node] = {}
-    for each in walk(program.statement.roots):
-        if each.static or not each.args or not (each.args[0].static and each.args[0].distribution):
-            continue
-        if isinstance(each.op, ops.Call):
-            found.setdefault(each.op.model.name, each.args[0])
-        is_product = isinstance(each.op, atoms.MatMul) and len(program.binding.shapes[each.args[0]]) == 1
-        if is_product and isinstance(weights := each.args[1].op, ops.Parameter):
-            found.setdefault(weights.variable.name, each.args[0])
+                found = Extreme(column, float(ends[end, index]), least)
     return found
 
 
-def _faint(x: Array) -> Array:
-    scale = abs(x).max(0)
-    scale[scale == 0] = 1
-    _, values, vectors = np.linalg.svd(np.linalg.qr(x / scale, mode="r"), full_matrices=False)
-    faint = (_FAINT[0] * values[0] < values) & (values < _FAINT[1] * values[0])
-    return vectors[faint] / scale * (np.sqrt(len(x)) / values[faint, None])
+def wild_value(program: Program) -> str | None:
+    """A note that names a wild value, if there is one. Notes are saved, so it gives one digit."""
+    if (found := extreme(program, _WILD)) is None:
+        return None
+    return (
+        f"The column {found.column} has an entry of about {found.value:.0e}, so far from the rest that it may hide "
+        "them from the proof. If it stands for a missing value, replace it; otherwise clip the column or take its "
+        "logarithm."
+    )
+
+
+def tamed(program: Program) -> Program | None:
+    """The program with its wild values clipped, whose answer is often the original's; None if it has none."""
+    if extreme(program, _WILD) is None:
+        return None
+    cache = dict(program.binding.cache)
+    for source, data in _data(program):
+        if isinstance(data, Design):
+            blocks = tuple(replace(block, values=_clipped(block.values)) for block in data.numeric)
+            cache[source] = replace(data, numeric=blocks)
+        elif data.dtype.kind in "fiu":
+            cache[source] = _clipped(flat(data)).reshape(data.shape)
+    return replace(program, binding=replace(program.binding, cache=cache))
+
+
+def _clipped(values: Array) -> Array:
+    usual = usual_sizes(values)
+    wild = np.abs(values) > _WILD * usual
+    return np.where(wild, np.sign(values) * _TAME * usual, values) if wild.any() else values
+
+
+def _data(program: Program) -> Iterator[tuple[Node, Array | Design]]:
+    """What the rows bring to the parts of the problem that depend on the parameters."""
+    moving = (
+        each for each in walk(program.statement.roots) if not (each.static or isinstance(each.op, ops.Mean))
+    )
+    for source in dict.fromkeys(
+        arg for each in moving for arg in each.args if arg.static and arg.distribution
+    ):
+        yield source, program.binding.static(source)

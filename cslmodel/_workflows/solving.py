@@ -91,9 +91,7 @@ def solve_program(
             raise KeyboardInterrupt
         judgement = judge(outcome.program or program, outcome.parameters, tol=outcome.tol, seed=run.seed)
         is_exact = options.name != "torch"
-        if is_exact and (wild := wild_value(program)):
-            outcome = replace(outcome, proved=False, notes=[wild])
-        elif is_exact and program.not_convex is None and not (judgement.feasible or outcome.stopped):
+        if is_exact and program.not_convex is None and not (judgement.feasible or outcome.stopped):
             outcome = raise_if_infeasible(statement, program, outcome, judgement, explain=not quiet)
             judgement = judge(program, outcome.parameters, tol=outcome.tol)
         outcome, judgement = cleared(program, outcome, judgement, options, run)
@@ -106,6 +104,9 @@ def solve_program(
     if best is None:
         raise failure or BackendError("No backend took the problem.")
     options, outcome, judgement = best
+    is_proved = outcome.proved and judgement.feasible
+    if options.name != "torch" and not (is_proved or outcome.stopped) and (wild := wild_value(program)):
+        outcome = replace(outcome, notes=[wild])
     inherited = (*outcome.fingerprints, *(earlier.fingerprints if earlier else ()))
     outcome = replace(outcome, fingerprints=inherited)
     return Solution(conclude(statement, program, outcome, options.name, run, judgement, quiet=quiet))

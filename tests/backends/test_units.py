@@ -83,7 +83,7 @@ def test_a_limit_far_from_the_data(limit):
 
 @pytest.mark.parametrize("backend", EXACT)
 @pytest.mark.parametrize("form", ["model", "variable"])
-@pytest.mark.parametrize("digits", [3, 8, 10])
+@pytest.mark.parametrize("digits", [3, 8, 10, 13])
 def test_a_signal_in_the_last_digits_is_found_or_not_called_optimal(digits, form, backend):
     data = sample()
     x = data["x"].copy()
@@ -91,7 +91,9 @@ def test_a_signal_in_the_last_digits_is_found_or_not_called_optimal(digits, form
     score = csl.Linear(intercept=False)(D["x"]) if form == "model" else D["x"] @ csl.Variable("w", 4)
     best = QuantileRegressor(alpha=0, fit_intercept=False).fit(data["x"], data["y"]).predict(data["x"])
     solution = Problem(Minimize(E[abs(score - D["y"])])).solve(data | {"x": x}, backend=backend)
-    found = solution.value == pytest.approx(abs(best - data["y"]).mean(), rel=1e-5)
+    found = solution.value == pytest.approx(
+        abs(best - data["y"]).mean(), rel=max(1e-5, 10.0 ** (digits - 15))
+    )
     assert found if solution.status == "optimal" else digits > 6
 
 
@@ -126,20 +128,31 @@ def test_the_multipliers_of_limits_of_zero(unit, backend):
 
 
 @pytest.mark.parametrize("backend", EXACT)
-@pytest.mark.parametrize("inputs", [D["x"], D.features(["x"])], ids=["raw", "encoded"])
-def test_a_fill_value_proves_nothing(inputs, backend):
-    data = sample()
-    data["x"][7, 1] = -1e20
-    loss = E[csl.cross_entropy(csl.Linear()(inputs), D["label"])]
-    solution = Problem(Minimize(loss)).solve(data, backend=backend)
-    assert solution.status == "feasible" and "an entry of -1e+20" in str(solution)
-    with pytest.warns(csl.CslWarning, match="an entry of"):  # the other rows alone would meet this limit
-        assert Problem(Minimize(loss), [loss <= 0.45]).solve(data, backend=backend).status == "violated"
-
-
-@pytest.mark.parametrize("backend", EXACT)
 @pytest.mark.parametrize(("factor", "limit"), [(1e2, 1e7), (1e5, 1e5), (1e8, 1e2), (1e6, 1e7)])
 def test_an_optimum_that_dwarfs_the_starting_units(factor, limit, backend):
     u = csl.Variable("u")
     solution = Problem(Maximize(t), [t <= factor * u, u <= limit]).solve(backend=backend)
     assert (solution.status, solution.value) == ("optimal", pytest.approx(factor * limit, rel=1e-7))
+
+
+@pytest.mark.parametrize(
+    ("solver", "options"),
+    [
+        ("HIGHS", {}),
+        ("SCIPY", {}),
+        ("HIGHS", {"highs_options": {"primal_feasibility_tolerance": 1, "dual_feasibility_tolerance": 1}}),
+        ("SCS", {"eps_abs": 0.1, "eps_rel": 0.1}),
+        ("CLARABEL", {"tol_gap_abs": 0.1, "tol_gap_rel": 0.1, "tol_feas": 0.1}),
+    ],
+)
+def test_optimal_rests_on_no_solvers_word(solver, options):
+    """CVXPY infers wrong bounds for this median regression, when the solver takes bounds."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 1)) + [0, 0.1] * rng.normal(size=(200, 1))
+    y = 10 * (x[:, 1] - x[:, 0])
+    y[abs(y) < 0.3] = 0
+    least = abs(QuantileRegressor(alpha=0).fit(x, y).predict(x) - y).mean()
+    problem = Problem(Minimize(E[abs(csl.Linear()(D["x"]) - D["y"])]))
+    solution = problem.solve({"x": x, "y": y}, backend=csl.backends.Cvxpy(solver=solver, options=options))
+    if solution.status == "optimal" or not options:
+        assert (solution.status, solution.value) == ("optimal", pytest.approx(least, rel=1e-6))

@@ -9,7 +9,7 @@ import cvxpy as cp
 from cslmodel._errors import BackendError, suggestion
 from cslmodel.backends._options import Cvxpy
 
-#: The loosest relative gap and residual at which a solver's "optimal" is believed.
+#: The loosest relative gap and residual that a solver is asked to settle for.
 ACCURACY = 1e-8
 
 _TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
@@ -34,15 +34,6 @@ class Attempt:
     #: The objective and rows are multiplied by the table's length to this power. A mean gives each row's cone a
     #: multiplier of 1 / N, which some solvers take for 0.
     growth: float
-
-    @property
-    def exacting(self) -> bool:
-        """No option has loosened a tolerance past what "optimal" promises."""
-        return not any(
-            isinstance(value, float | int) and value > ACCURACY
-            for name, value in self.options.items()
-            if any(part in name.lower() for part in ("tol", "eps", "gap")) and "ktratio" not in name
-        )
 
 
 def attempts(options: Cvxpy) -> list[Attempt]:

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
-from cslmodel._compiler.conditioning import faint_directions
 from cslmodel._compiler.judging import Judgement, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._language.models import owners
@@ -90,20 +89,6 @@ def falls_further(program: Program, outcome: Outcome, at: Judgement, frame: Fram
                     break
                 if size_there > 1e3 * max(size, floor):  # its terms grow and cancel, as on a linear face
                     break
-    return False
-
-
-def hides_a_slope(program: Program, outcome: Outcome, at: Judgement, frame: Frame) -> bool:
-    """Whether the weights are free to move in a direction that the solver takes for flat, though it is not."""
-    like, (value, size) = outcome.parameters, _lagrangian(program, outcome, at)
-    for name, direction in faint_directions(program):
-        point = _vector([name], like)
-        for sign in (1, -1):
-            # The scores hardly move and the weights move far, so only a penalty on them can be felt.
-            moved = _parameters([name], like, point + sign * 1e-4 * frame.steps.get(name, 1) * direction)
-            with np.errstate(all="ignore"):
-                if _lagrangian(program, outcome, judge(program, moved))[0] < value + 1e-2 * size:
-                    return True
     return False
 
 

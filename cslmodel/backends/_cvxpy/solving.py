@@ -1,25 +1,27 @@
 """A solver's word is never final: each answer is evaluated exactly, and retried."""
 
-import contextlib
+import functools
 import math
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from cslmodel._compiler.conditioning import extreme
 from cslmodel._compiler.judging import Judgement, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError, UnboundedError
 from cslmodel.backends import _newton
 from cslmodel.backends._interface import Outcome, Run
 from cslmodel.backends._options import Cvxpy, Newton
+from cslmodel.backends._resolution import hides_a_slope
 
 from .assembly import Assembly
 from .attempts import ACCURACY, Attempt, attempts
-from .rays import OPTIMALITY, falls_further, hides_a_slope, is_endless
+from .rays import OPTIMALITY, falls_further, is_endless
+from .running import run_solver
 from .scaling import Frame, frame_at, origin
 
 _REFINEMENTS = 4
@@ -32,6 +34,8 @@ class _Answer:
     #: The solver reached its accuracy; and the exact objective agrees with its own.
     accurate: bool
     agrees: bool
+    #: How far the solver's objective can be above its optimum, by our own measure of its dual point.
+    error: float = math.inf
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
@@ -42,17 +46,78 @@ class _Answer:
 
 
 def solve(program: Program, options: Cvxpy, run: Run) -> Outcome:
-    first = start = frame_at(program, judge(program, origin(program)))
+    first = frame_at(program, judge(program, origin(program)))
+    newton = functools.cache(lambda: _by_newton(program))
+    found = _search(program, options, first, newton, bool(run.verbose))
+    if found is None:
+        return Outcome(first.centre, np.zeros(len(program.rows)), infeasible=True)
+    proved, has_rows = found.outcome.proved, bool(program.averages or program.per_row)
+    if found.judgement.feasible and (has_rows or not proved):
+        # Newton shares nothing with CVXPY's translation, so it can refute a proof as well as supply one.
+        other = newton()
+        if not proved and not (other and other.outcome.proved) and attempts(options)[0].solver != cp.CLARABEL:
+            other = _by_clarabel(program, first, newton) or other
+        if other is not None and other.judgement.feasible:
+            excess = found.judgement.objective - other.judgement.objective
+            size = objective_size(program, found.judgement)
+            if proved:
+                proved = excess <= OPTIMALITY * _floor(
+                    size,
+                    first,
+                    is_nil=objective_size(program, other.judgement)
+                    < OPTIMALITY * _floor(0, first, is_nil=True),
+                )
+            else:
+                proved = other.outcome.proved and excess <= 0.5 * OPTIMALITY * _floor(
+                    size, first, is_nil=size < 1e-4 * OPTIMALITY * _floor(0, first, is_nil=True)
+                )
+    note = (
+        "This is not proved optimal: the solver stopped short, the objective may have no bound, or the inputs "
+        "are almost collinear."
+    )
+    outcome = replace(found.outcome, proved=bool(proved), notes=[] if proved else [note])
+    return _finished(program, outcome, found.judgement, first, run)
+
+
+def _floor(size: float, first: Frame, *, is_nil: bool) -> float:
+    """An optimum of 0 has no size, so there an error is set against the objective's size at the start, or 1."""
+    return max(size, 0.1 * min(first.objective, 1)) if is_nil else size
+
+
+def _by_newton(program: Program) -> _Answer | None:
+    if _newton.refusal(program) is not None:
+        return None
+    try:
+        outcome = _newton.solve(program, Newton(), Run())
+    except BackendError:
+        return None
+    return _Answer(outcome, judge(program, outcome.parameters), outcome.proved, True)
+
+
+def _by_clarabel(program: Program, first: Frame, newton: Callable[[], _Answer | None]) -> _Answer | None:
+    """A proved optimum to set another solver's answer against, since only Clarabel's dual point is measured."""
+    try:
+        found = _search(program, Cvxpy(), first, newton, False)
+    except BackendError:
+        return None
+    return found if found is not None and found.outcome.proved else None
+
+
+def _search(
+    program: Program, options: Cvxpy, first: Frame, newton: Callable[[], _Answer | None], verbose: bool
+) -> _Answer | None:
+    """The best answer at any setting; None if the solver takes the problem to be infeasible."""
+    start = first
     answers: list[_Answer] = []
     verdicts: list[str] = []
     for number, attempt in enumerate(attempts(options)):
-        for answer in _refined(program, start, first, attempt, bool(run.verbose)):
+        for answer in _refined(program, start, first, attempt, verbose):
             if isinstance(answer, str):
                 verdicts.append(answer)
             else:
                 answers.append(answer)
         if proved := [answer for answer in answers if answer.outcome.proved]:
-            return _finished(program, proved[-1].outcome, proved[-1].judgement, first, run)
+            return proved[-1]
         ran_off = any(answer.judgement.objective < -1e9 * first.objective for answer in answers)
         if ran_off or (not answers and verdicts[-1].startswith(cp.UNBOUNDED)):
             answers += _far_down(program, first, attempt)
@@ -62,16 +127,15 @@ def solve(program: Program, options: Cvxpy, run: Run) -> Outcome:
             answers += _any_point(program, assembly, attempt)
         if not answers and verdicts[-1] == cp.INFEASIBLE:
             break
-        start = _nearer_start(program, first, answers, ask_newton=number == 0)
+        # Where the solver stalls, the optimum is often very far out, and it succeeds only in units taken near it.
+        near = newton() if number == 0 else None
+        if near is None or not near.outcome.proved:
+            near = min(answers, key=lambda each: each.rank, default=None)
+        start = first if near is None else frame_at(program, near.judgement, first)
     if answers:
-        best = min(answers, key=lambda each: each.rank)
-        note = (
-            "This is not proved optimal: the solver stopped short, the objective may have no bound, or the inputs "
-            "are almost collinear."
-        )
-        return _finished(program, replace(best.outcome, notes=[note]), best.judgement, first, run)
+        return min(answers, key=lambda each: each.rank)
     if any(verdict.startswith(cp.INFEASIBLE) for verdict in verdicts):
-        return Outcome(first.centre, np.zeros(len(program.rows)), infeasible=True)
+        return None
     raise BackendError(
         f"CVXPY found no solution at any setting (the last said: {verdicts[-1].rstrip('.')}). "
         "Use backend='auto', or bound the weights with a ridge or a norm."
@@ -89,13 +153,11 @@ def _refined(
             yield "no room for a margin" if margins else answer
             return
         error, size = _error(program, answer, frame, margins), objective_size(program, answer.judgement)
-        # An optimum of 0 has no size. There the units shrink as far as the solver can follow, and what is left of
-        # the error is set against the objective's size at the start, or 1.
-        floor = size if error <= OPTIMALITY * size else max(size, 0.1 * min(first.objective, 1))
+        floor = _floor(size, first, is_nil=error > OPTIMALITY * size)
         # The solver's residuals are relative to its own answer, so they vouch for little if that dwarfs the units.
         proved = error <= OPTIMALITY * floor and size <= 1e3 * frame.objective
         proved = proved and not falls_further(program, answer.outcome, answer.judgement, frame, floor)
-        proved = proved and not hides_a_slope(program, answer.outcome, answer.judgement, frame)
+        proved = proved and not hides_a_slope(program, answer.outcome)
         yield replace(answer, outcome=replace(answer.outcome, proved=proved))
         resized = frame_at(program, answer.judgement, frame)
         stalled = not answer.accurate and 1e-2 < resized.objective / frame.objective < 1e2
@@ -103,30 +165,6 @@ def _refined(
             return
         near = answer.accurate and answer.agrees
         frame, margins = resized, _margins(program, answer.judgement, margins) if near else {}
-
-
-def _nearer_start(program: Program, first: Frame, answers: Sequence[_Answer], *, ask_newton: bool) -> Frame:
-    """Where the solver stalls, the optimum is often very far out, and it succeeds only in units taken near it."""
-    if ask_newton and _newton.refusal(program) is None:
-        with contextlib.suppress(BackendError):
-            if (outcome := _newton.solve(program, Newton(), Run())).proved:
-                return frame_at(program, judge(program, outcome.parameters), first)
-    return frame_at(program, min(answers, key=lambda each: each.rank).judgement, first) if answers else first
-
-
-def _run(problem: cp.Problem, attempt: Attempt, verbose: bool) -> str:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        # Accuracy is judged afterwards, and hints on speed are not the user's to act on.
-        warnings.simplefilter("ignore")
-        try:
-            problem.solve(solver=attempt.solver, verbose=verbose, **attempt.options)
-        except (cp.SolverError, cp.DCPError, ValueError) as error:
-            return str(error).splitlines()[0]
-        except TypeError as error:
-            raise BackendError(
-                f"{attempt.solver} refused its options: {error}. Check Cvxpy(options=...)."
-            ) from error
-    return problem.status
 
 
 def _assemble(program: Program, frame: Frame, attempt: Attempt, margins: Mapping[str, Any]) -> Assembly:
@@ -140,23 +178,19 @@ def _try(
     """An answer, or the solver's reason for having none."""
     assembly = _assemble(program, frame, attempt, margins)
     problem = cp.Problem(cp.Minimize(assembly.objective), assembly.constraints)
-    status = _run(problem, attempt, verbose)
-    if status not in cp.settings.SOLUTION_PRESENT:
-        return status
+    report = run_solver(problem, attempt, verbose)
+    if report.status not in cp.settings.SOLUTION_PRESENT:
+        return report.status
     parameters = assembly.translation.solution()
     judgement = judge(program, parameters)
     size = max(frame.objective, objective_size(program, judgement))
     agrees = abs(assembly.value(problem.solution.opt_val) - judgement.objective) <= 10 * ACCURACY * size
-    accurate = attempt.exacting and _reached_accuracy(problem, attempt)
-    return _Answer(Outcome(parameters, *assembly.multipliers()), judgement, accurate, bool(agrees))
-
-
-def _reached_accuracy(problem: cp.Problem, attempt: Attempt) -> bool:
-    if attempt.solver != "CLARABEL" or problem.status == cp.OPTIMAL:
-        return problem.status == cp.OPTIMAL
-    # CVXPY calls both "almost solved" and "no progress" inaccurate, so ask Clarabel itself.
-    solver = problem._solver_cache.get("CLARABEL")
-    return solver is not None and str(solver.get_info().status) == "AlmostSolved"
+    unit = frame.objective / assembly.gain
+    accurate = report.status == cp.OPTIMAL or (report.gap + report.residual) * unit <= 10 * ACCURACY * size
+    # A column's largest entries set the solver's unit, so its ordinary rows may need a move of that many units.
+    reach = 1.0 if (far := extreme(program)) is None else far.ratio
+    error = unit * (report.gap + reach * report.residual)
+    return _Answer(Outcome(parameters, *assembly.multipliers()), judgement, accurate, bool(agrees), error)
 
 
 def _error(program: Program, answer: _Answer, frame: Frame, margins: Mapping[str, Any]) -> float:
@@ -168,7 +202,7 @@ def _error(program: Program, answer: _Answer, frame: Frame, margins: Mapping[str
     price = sum(np.sum(np.abs(duals[name]) * margins[name]) for name in margins)
     used = answer.outcome.multipliers != 0
     unspent = np.abs(answer.outcome.multipliers[used] * answer.judgement.rows[used]).sum()
-    return float(ACCURACY * frame.objective + max(price, unspent))
+    return float(max(answer.error, ACCURACY * frame.objective) + max(price, unspent))
 
 
 def _margins(program: Program, judgement: Judgement, margins: Mapping[str, Any]) -> dict[str, Any]:
@@ -183,7 +217,7 @@ def _margins(program: Program, judgement: Judgement, margins: Mapping[str, Any])
 def _any_point(program: Program, assembly: Assembly, attempt: Attempt, *more: cp.Constraint) -> list[_Answer]:
     """One that meets the constraints, if the solver finds one."""
     problem = cp.Problem(cp.Minimize(0), [*assembly.constraints, *more])
-    if _run(problem, attempt, False) not in cp.settings.SOLUTION_PRESENT:
+    if run_solver(problem, attempt, False).status not in cp.settings.SOLUTION_PRESENT:
         return []
     parameters = assembly.translation.solution()
     return [

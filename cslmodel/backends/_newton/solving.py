@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._compiler.judging import judge
+from cslmodel._compiler.conditioning import tamed
+from cslmodel._compiler.judging import judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._models.parameters import Parameters
+from cslmodel.backends import _resolution
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
 from cslmodel.backends._options import Newton
 
@@ -17,6 +19,7 @@ from .arrays import Array, Indices
 from .derivatives.formulas import Smoothing
 from .derivatives.system import Point, System
 from .rates.search import meet_rates
+from .sqp.fallback import PROMISE
 from .sqp.smooth import Task, minimise
 from .translate.translation import Translation
 
@@ -28,10 +31,42 @@ _ROUNDS = 40
 def solve(program: Program, options: Newton, run: Run) -> Outcome:
     # A trial step may leave the domain of a logarithm or overflow an exponential, and is then refused.
     with np.errstate(all="ignore"):
-        solver = _Solver(program, options, run)
-        if program.per_row:
-            return solver.with_row_limits()
-        return solver.attempt(program.binding.parameters, run.duals, [], is_warm=run.warm)
+        outcome = _Solver(program, options, run).solve()
+        if outcome.stopped or program.not_convex or (clipped := tamed(program)) is None:
+            return outcome
+        try:
+            return _better(program, outcome, _from_clipped(program, clipped, options, run))
+        except BackendError:
+            return outcome
+
+
+def _from_clipped(program: Program, clipped: Program, options: Newton, run: Run) -> Outcome:
+    """The answer with wild values clipped, carried on from there on the true ones.
+
+    A wild row's curvature makes every step tiny, although at the optimum the row often costs nothing or has a slope
+    that does not depend on how far out it is.
+    """
+    first = _Solver(clipped, options, run).solve()
+    start = replace(first, proved=False, infeasible=False, notes=[])
+    if first.stopped:
+        return start
+    duals = {each.name: first.multipliers[each.rows] for each in program.requirements} | dict(first.per_row)
+    warm = replace(program, binding=replace(program.binding, parameters=first.parameters))
+    return _better(program, _Solver(warm, options, replace(run, warm=True, duals=duals)).solve(), start)
+
+
+def _better(program: Program, first: Outcome, second: Outcome) -> Outcome:
+    """The better of two answers. A proof passes to a point that is no worse, and falls if that is clearly better."""
+    a, b = judge(program, first.parameters), judge(program, second.parameters)
+    gain, size = a.objective - b.objective, objective_size(program, a)
+    is_second = b.feasible and (
+        not a.feasible
+        or gain >= -1e-15 * size
+        or (second.proved and not first.proved and gain >= -0.5 * PROMISE * size)
+    )
+    inherits = first.proved and a.feasible and gain <= PROMISE * size
+    best = replace(second, proved=second.proved or inherits) if is_second else first
+    return replace(best, stopped=first.stopped or second.stopped, notes=[] if best.proved else best.notes)
 
 
 class _Solver:
@@ -43,7 +78,17 @@ class _Solver:
         self._floor = -reached.high if program.statement.maximize else reached.low
         self._rows = slice(1, 1 + len(program.rows))
         self._history: list[Mapping[str, Any]] = []
-        self._stopped = False
+        self._stopped, self._assumes_flat = False, True
+
+    def solve(self) -> Outcome:
+        program, run = self._program, self._run
+        if program.per_row:
+            outcome = self.with_row_limits()
+        else:
+            outcome = self.attempt(program.binding.parameters, run.duals, [], is_warm=run.warm)
+        if outcome.proved and self._assumes_flat and _resolution.hides_a_slope(program, outcome):
+            return replace(outcome, proved=False, notes=[_resolution.COLLINEAR])
+        return outcome
 
     def attempt(
         self, start: Parameters, duals: Mapping[str, Array], watched: Sequence[Indices], *, is_warm: bool
@@ -68,6 +113,7 @@ class _Solver:
         steps = self._max_iter - len(self._history)
         task = Task(origin, point, multipliers, self._floor, self._tol, steps, self._observe)
         result = meet_rates(task) if system.steps else minimise(task, convex=convex)
+        self._assumes_flat = result.assumes_flat
         per_row = {}
         for each, (rows, span) in zip(program.per_row, places, strict=True):
             per_row[each.name] = np.zeros(len(program.binding.tables[each.distribution]))

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from cslmodel._data import CategoricalBlock, Design, NumericBlock
+from cslmodel._data.features.usual import usual_sizes
 
 from ..arrays import Array, Indices, Matrix, compact, dense
 
@@ -147,13 +148,29 @@ class Columns:
 
     @cached_property
     def ordinary_sizes(self) -> Array:
-        """Like `sizes`, but a geometric mean of entries other than 0, which a few wild rows hardly move."""
-        entries = np.abs(self._numbers(np.arange(0, self.length, max(1, self.length // 64))))
-        counts = np.count_nonzero(entries, axis=0)
-        means = np.exp(np.log(entries + (entries == 0)).sum(axis=0) / np.maximum(counts, 1))
-        sizes = self.sizes.copy()
-        sizes[self._numeric[counts > 0]] = means[counts > 0]
-        return sizes
+        """Like `sizes`, but of the usual entries, which wild rows do not move."""
+        sizes = np.ones(self.width)
+        for block in self._blocks:
+            if not _is_ones(block):
+                sizes[block.positions] = usual_sizes(block.values, block.mean) / block.scale
+        return np.where(sizes > 0, sizes, 1.0)
+
+    @property
+    def is_measured(self) -> Array:
+        """Which columns are numbers, and not levels or the intercept."""
+        return np.isin(np.arange(self.width), self._numeric[: self.numeric_width - self.has_intercept])
+
+    def gross_product(self, weights: Array) -> Array:
+        """`product` if no term cancelled another, centring included, which sets each row's rounding."""
+        weights, total = np.abs(weights), np.zeros(self.length)
+        for block in self._blocks:
+            scaled = weights[block.positions] / block.scale
+            for start in range(0, self.length, 4096):
+                total[start : start + 4096] += np.abs(block.values[start : start + 4096]) @ scaled
+            total += np.abs(block.mean) @ scaled
+        for bundle in self._bundles:
+            total += (bundle.patterns @ weights[bundle.positions]).take(bundle.codes)
+        return total
 
     def _mean_squares(self, rows: slice) -> Array:
         chosen = np.arange(*rows.indices(self.length))

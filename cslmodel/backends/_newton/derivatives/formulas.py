@@ -160,17 +160,27 @@ class Evaluation:
                         accumulate(hessian, (min(i, j), max(i, j)), entry)
         return hessian
 
-    def bending(self, node: Application, other: "Evaluation") -> tuple[Values, Values]:
+    def bending(self, node: Application, other: "Evaluation") -> tuple[Values, Values, Values]:
         """A function's change of slope times its arguments' change, on the way to `other`.
 
-        The first is what the curvature here foresees, and the second what is found, rounding allowed for.
+        These are what the curvature here foresees, what is found, and the rounding of that.
         """
         moves = [other.values[argument] - self.values[argument] for argument in node.arguments]
         curvatures = self._curvatures[node]().items()
         foreseen = sum((1 + (a != b)) * curvature * moves[a] * moves[b] for (a, b), curvature in curvatures)
         slopes = list(zip(self._slopes[node], other._slopes[node], moves, strict=True))
         found = sum((after - before) * move for before, after, move in slopes)
-        return abs(foreseen), abs(found) + 1e-15 * sum(abs(before * move) for before, _, move in slopes)
+        return abs(foreseen), abs(found), 1e-15 * sum(abs(before * move) for before, _, move in slopes)
+
+    def slope_changes(self, node: Application, other: "Evaluation") -> dict[int, Values]:
+        """The change in a function's slope in each input that its curvature foresees, on the way to `other`."""
+        moves = [other.values[argument] - self.values[argument] for argument in node.arguments]
+        changes: dict[int, Values] = {}
+        for pair, curvature in self._curvatures[node]().items():
+            for a, b in {pair, pair[::-1]}:
+                for position, inner in self.gradients[node.arguments[a]].items():
+                    accumulate(changes, position, times(curvature * moves[b], inner))
+        return changes
 
 
 def _combine(node: Combination, arguments: Sequence[Values]) -> Values:

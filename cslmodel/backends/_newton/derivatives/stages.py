@@ -200,6 +200,12 @@ class Means:
             chosen[0, rows] = times(pull[rows], factor)
             product[score.index] += score.columns.weighted_sums(chosen)[0]
 
+    def add_slopes(self, slopes: dict[int, Values], gradient: Array) -> None:
+        """Add what each row's slopes in its scores make of the gradient in `z`."""
+        for position, slope in slopes.items():
+            score = self.scores[position]
+            gradient[score.index] += score.columns.weighted_sums(np.full((1, self.length), slope))[0]
+
     def _curvatures(
         self, evaluation: Evaluation, weights: Array, sampling: Sampling
     ) -> tuple[dict[tuple[int, int], Array], Rows, Values]:
@@ -272,6 +278,10 @@ class Elementwise:
         for (i, j), curvature in evaluation.hessian({self.node: weights}).items():
             if i == j:
                 diagonal[self.reads] += np.abs(curvature) @ (self.maps[i][0] * self.maps[i][0])
+
+    def add_slopes(self, slopes: dict[int, Values], gradient: Array) -> None:
+        for position, slope in slopes.items():
+            gradient[self.reads] += np.full(self.length, slope) @ self.maps[position][0]
 
 
 Stage: TypeAlias = Means | Elementwise

@@ -14,7 +14,7 @@ from ..derivatives.formulas import Smoothing
 from ..derivatives.system import TOLERANCE, Point
 from ..rates.counting import Tally
 from .descent import Descent
-from .proof import is_within
+from .proof import prove
 
 #: The relative gap that the status "optimal" stands for.
 PROMISE = 1e-6
@@ -56,9 +56,13 @@ class Reserve:
                 return theta, multipliers
         return self._nil if self.is_final else None
 
+    def is_at_floor(self, theta: Array) -> bool:
+        """Whether the objective is next to a value that it is known never to be below, which needs no slopes."""
+        return bool(self._tally().at(theta).values[0] - self._floor <= self._scales.nil)
+
     def _proves(self, allowed: float, point: Point, multipliers: Array, noise: float = 0.0) -> bool:
         is_feasible = not point.misses(self._scales.forms).any()
-        return is_feasible and is_within(allowed, point, multipliers, self._costs, noise)
+        return is_feasible and prove(allowed, point, multipliers, self._costs, noise) is not None
 
     def _offer_nil(self, point: Point, multipliers: Array, gap: float) -> None:
         nil, sizes = self._scales.nil, self._sizes

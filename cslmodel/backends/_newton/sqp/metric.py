@@ -37,7 +37,7 @@ def assemble(point: Point, blocks: Iterable[Block], *, as_sparse: bool) -> Hessi
         touched[block.rows] = True
     places = np.cumsum(touched) - 1
     placed = [Block(places[block.rows], places[block.columns], block.entries) for block in blocks]
-    whole = (_sparse_sum if as_sparse else _dense_sum)(placed, int(places[-1]) + 1)
+    whole = sum_blocks(placed, int(places[-1]) + 1, as_sparse=as_sparse)
     inner = size + np.flatnonzero(touched[size:])
     if not len(inner):
         return Hessian(whole)
@@ -51,6 +51,10 @@ def assemble(point: Point, blocks: Iterable[Block], *, as_sparse: bool) -> Hessi
     identity = np.eye(len(inner))
     paired = np.block([[core, identity], [identity, np.zeros_like(core)]])
     return Hessian(whole[:size, :size], np.vstack([gradients, mixed]), paired)
+
+
+def sum_blocks(blocks: Iterable[Block], size: int, *, as_sparse: bool) -> Matrix:
+    return _sparse_sum(blocks, size) if as_sparse else _dense_sum(blocks, size)
 
 
 def factorise(hessian: Hessian, damping: Array, *, convex: bool) -> Solver:

@@ -11,7 +11,7 @@ from ..derivatives.system import Point
 from ..rates.counting import Tally
 from .descent import Descent
 from .fallback import PROMISE, Reserve
-from .proof import is_within, slackness, smoothing_errors
+from .proof import prove, slackness, smoothing_errors
 from .scales import kink_sizes, measure
 from .subproblem import Proposal
 
@@ -47,6 +47,8 @@ class Result:
     proved: bool = False
     infeasible: bool = False
     note: str | None = None
+    #: The proof may have taken the slope along a direction with no curvature for 0.
+    assumes_flat: bool = True
 
 
 def minimise(task: Task, *, convex: bool) -> Result:
@@ -70,8 +72,8 @@ def minimise(task: Task, *, convex: bool) -> Result:
         is_sharp, is_capped = blur <= 0.5 * tol, descent.is_capped
         is_near = gap <= 0.1 * tol if stalls else decrement <= aim and slack <= 10 * aim
         if is_near and is_sharp and not point.misses(scales.forms).any():
-            if convex and is_within(min(tol, PROMISE) * size, point, multipliers, costs):
-                return Result(point.theta, multipliers, proved=True)
+            if convex and (proof := prove(min(tol, PROMISE) * size, point, multipliers, costs)):
+                return Result(point.theta, multipliers, proved=True, assumes_flat=proof.assumes_flat)
             if not convex:
                 return Result(point.theta, multipliers)
             if tol > PROMISE:
@@ -110,7 +112,7 @@ def minimise(task: Task, *, convex: bool) -> Result:
             reserve.is_final = True
             break
     if answer := reserve.answer():
-        return Result(*answer, proved=True)
+        return Result(*answer, proved=True, assumes_flat=not reserve.is_at_floor(answer[0]))
     settled = Tally(descent.system, scales.forms).count(descent.point)
     return Result(
         settled.theta, descent.multipliers, infeasible=descent.is_capped and settled.excess > 0, note=note

@@ -1,0 +1,40 @@
+"""Finding a direction in which columns almost cancel, though not to within the rounding of each row."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..derivatives.design_products import Columns
+from .metric import Hessian, factorise, sum_blocks
+
+#: Of the Gram matrix's diagonal. With `_ROUNDS`, it clears singular values down to about 1e-6 of the columns' size.
+_DAMPING = 2e-14
+_ROUNDS = 10
+_ROUNDING = 4 * np.finfo(float).eps
+
+
+def faint_direction(columns: Columns) -> Array | None:
+    """Weights that the Gram matrix cannot tell from 0 and that give scores of about 1; None if there are none.
+
+    A random vector is stripped of all that the Gram matrix resolves. If the rest moves any row, it is the answer.
+    """
+    is_sparse = len(columns.many_levels) > columns.width / 2
+    blocks = columns.gram(columns, np.ones(columns.length), slice(None))
+    gram = sum_blocks(blocks, columns.width, as_sparse=is_sparse)
+    solve = factorise(
+        Hessian(gram), np.where(gram.diagonal() > 0, _DAMPING * gram.diagonal(), 1.0), convex=True
+    )
+    # Levels start small, so that their exact collinearity does not drown a faint one among the numbers.
+    sizes = columns.ordinary_sizes * np.where(columns.is_measured, 1, 100)
+    direction = np.random.default_rng(0).normal(size=columns.width) / sizes
+    moves = columns.product(direction)
+    for _ in range(_ROUNDS):
+        direction = direction - solve(columns.weighted_sums(moves[None]))[0]
+        moves, left = columns.product(direction), np.abs(direction * columns.ordinary_sizes).max()
+        if left < 1e-8:
+            return None
+        is_near = np.abs(moves).mean() <= 1e4 * _ROUNDING * left  # spares a pass in the first rounds
+        if is_near and np.all(np.abs(moves) <= _ROUNDING * (columns.gross_product(direction) + left)):
+            return None
+    if np.all(np.abs(moves) <= _ROUNDING * (columns.gross_product(direction) + left)):
+        return None
+    return direction / np.median(np.abs(moves[moves != 0]))
