@@ -11,7 +11,7 @@ import cslmodel
 
 ROOT = Path(cslmodel.__file__).parent
 LAYERS = [
-    "_errors", "_atoms", "_language", "_data", "_models", "_evaluation", "_compiler", "backends", "bounds",
+    "_errors", "_display", "_atoms", "_language", "_data", "_models", "_evaluation", "_compiler", "backends", "bounds",
     "_results", "_workflows", "_problem", "torch", "datasets",
 ]  # fmt: skip
 

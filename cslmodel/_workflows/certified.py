@@ -67,7 +67,7 @@ def solve_certified(
     trained, report = search.run()
     if search.has_looked or held.whole:
         trained = trained.marked(held.spent(program))
-    _warn_about(trained, program, report)
+    _warn_about(trained, program, report, has_failed=search.has_failed)
     return Solution(trained, report)
 
 
@@ -92,7 +92,7 @@ class _Search:
         self.settings = replace(settings, backend=self._backend(settings))
         self.subjects = as_tested(self.plain, None)
         self.declared = declared_ranges(loss_bound, statement.constraints)
-        self.has_looked = False
+        self.has_looked = self.has_failed = False
 
     def run(self) -> tuple[Trained, Report]:
         claims, rule = self._measure(self.plain, self.program.binding.tables)
@@ -131,6 +131,7 @@ class _Search:
                 _warn_of_long_odds(forecasts, rung)
             report = self._test(candidate, selection)
             if any(row.verdict != "holds" for row in report.rows if row.name in selection.deciding):
+                self.has_failed = passed is None
                 return passed or (candidate, replace(report, notes=(_FAILED, *report.notes)))
             passed = candidate, replace(report, notes=(*report.notes, _how_chosen(tests)))
         return passed
@@ -273,7 +274,7 @@ def _evaluator(trained: Trained, program: Program) -> Evaluator:
     return evaluator
 
 
-def _warn_about(trained: Trained, program: Program, report: Report) -> None:
+def _warn_about(trained: Trained, program: Program, report: Report, *, has_failed: bool) -> None:
     """What `solve` would say of this model, and that it is not certified, if it is not."""
     if trained.status == "violated":
         warn(trained.notes[0])
@@ -281,6 +282,6 @@ def _warn_about(trained: Trained, program: Program, report: Report) -> None:
         warn(message)
     if open_rows := [report[name] for name in report if report[name].verdict not in (None, "holds")]:
         first = max(open_rows, key=lambda row: row.rows_needed or 0)
-        cause = report.notes[0] if first.count is None or _FAILED in report.notes else ""
+        cause = report.notes[0] if first.count is None or has_failed else ""
         parts = [f"The solution is not certified for {listing(row.name for row in open_rows)}.", cause]
         warn(" ".join(filter(None, [*parts, first.note and f"{first.name!r}: {first.note}"])))

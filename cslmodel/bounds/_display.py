@@ -1,15 +1,17 @@
 """A report as text that fits a screen, and as HTML for notebooks."""
 
 import math
-import textwrap
 from collections.abc import Sequence
-from html import escape
 from typing import TYPE_CHECKING
+
+from cslmodel._display.markup import bullets, element, notebook_table, notebook_view
+from cslmodel._display.text import first, text_table, wrapped
 
 if TYPE_CHECKING:
     from ._report import Report, Row
 
-_WIDTH = 110
+#: The most letters in a cell, and the most notes and assumptions that are listed: a report fits a screen.
+_WIDEST, _MOST_NOTES, _MOST_ASSUMPTIONS = 40, 6, 10
 _COLUMNS = ("", "estimate", "lower", "upper", "limit", "verdict", "rows", "method")
 _COLOURS = {"holds": "#1a7f37", "violated": "#cf222e", "undetermined": "#9a6700"}
 
@@ -36,38 +38,31 @@ def number(value: float, limit: float | None = None) -> str:
     return f"{value + 0.0:.{digits}g}"
 
 
+def figures(row: "Row") -> tuple[str, ...]:
+    """Write the estimate, the two bounds and the limit."""
+    limit = "" if row.limit is None else f"{row.sense} {row.limit + 0.0:.6g}"
+    return *(number(value, row.limit) for value in (row.estimate, row.lower, row.upper)), limit
+
+
 def as_text(report: "Report", shown: Sequence["Row"]) -> str:
-    table = [
-        [_shortened(" ".join(cell.split())) for cell in line] for line in (_COLUMNS, *map(_cells, shown))
+    lines = [
+        _heading(report),
+        *text_table(_COLUMNS, (_cells(row, row.verdict or "") for row in shown), _WIDEST),
     ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [_heading(report)]
-    lines += ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
     for heading, items in _sections(report, shown):
-        lines += [heading] + [
-            textwrap.fill(item, _WIDTH, initial_indent="  - ", subsequent_indent="    ") for item in items
-        ]
+        lines += [heading, *(line for item in items for line in wrapped(f"- {item}", "  "))]
     return "\n".join(lines)
 
 
 def as_html(report: "Report", shown: Sequence["Row"]) -> str:
-    def cell(text: str, is_verdict: bool = False) -> str:
-        colour = f";font-weight:600;color:{_COLOURS[text]}" if is_verdict and text in _COLOURS else ""
-        return f'<td style="text-align:left{colour}">{escape(text)}</td>'
+    def coloured(verdict: str | None) -> str:
+        return element("b", verdict, style=f"color:{_COLOURS[verdict]}") if verdict else ""
 
-    head = "".join(f'<th style="text-align:left">{name}</th>' for name in _COLUMNS)
-    body = "".join(
-        f"<tr>{''.join(map(cell, _cells(row), (name == 'verdict' for name in _COLUMNS)))}</tr>"
-        for row in shown
+    table = notebook_table(_COLUMNS, (_cells(row, coloured(row.verdict)) for row in shown))
+    sections = (
+        part for title, items in _sections(report, shown) for part in (element("p", title), bullets(items))
     )
-    sections = "".join(
-        f"<p>{heading}</p><ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
-        for heading, items in _sections(report, shown)
-    )
-    return (
-        f"<div><p><strong>{escape(_heading(report))}</strong></p>"
-        f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{sections}</div>"
-    )
+    return notebook_view(element("p", element("strong", _heading(report))), table, *sections)
 
 
 def _heading(report: "Report") -> str:
@@ -75,15 +70,8 @@ def _heading(report: "Report") -> str:
     return f"{report.title}{verdict} (delta = {report.delta:g})"
 
 
-def _cells(row: "Row") -> tuple[str, ...]:
-    return (
-        label(row),
-        *(number(value, row.limit) for value in (row.estimate, row.lower, row.upper)),
-        "" if row.limit is None else f"{row.sense} {row.limit + 0.0:.6g}",
-        row.verdict or "",
-        "" if row.count is None else f"{row.count:,}",
-        row.method,
-    )
+def _cells(row: "Row", verdict: str) -> tuple[str, ...]:
+    return label(row), *figures(row), verdict, "" if row.count is None else f"{row.count:,}", row.method
 
 
 def _sections(report: "Report", shown: Sequence["Row"]) -> list[tuple[str, list[str]]]:
@@ -91,21 +79,12 @@ def _sections(report: "Report", shown: Sequence["Row"]) -> list[tuple[str, list[
     for row in shown:
         if row.note:
             labels.setdefault(row.note, []).append(label(row))
-    notes = _first([f"{', '.join(names)}: {note}" for note, names in labels.items()], 6, ".to_frame()")
+    notes = [f"{', '.join(names)}: {note}" for note, names in labels.items()]
+    notes = first(notes, _MOST_NOTES, "{} more are in .to_frame().")
     if hidden := len(report.rows) - len(shown):
         notes.insert(0, f"The worst rows are shown; .to_frame() has the other {hidden:,}.")
     sections = [
         ("Notes", [*notes, *report.notes]),
-        ("Assumptions", _first(report.assumptions, 10, ".assumptions")),
+        ("Assumptions", first(report.assumptions, _MOST_ASSUMPTIONS, "{} more are in .assumptions.")),
     ]
     return [(heading, items) for heading, items in sections if items]
-
-
-def _first(items: Sequence[str], most: int, where: str) -> list[str]:
-    rest = [f"{len(items) - most:,} more are in {where}."] if len(items) > most else []
-    return [*items[:most], *rest]
-
-
-def _shortened(text: str, most: int = 40) -> str:
-    """Cut in the middle, since a long label ends with its group."""
-    return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"

@@ -9,6 +9,7 @@ from cslmodel._errors import ModelingError
 
 from ._arguments import check_probability, is_number
 
+#: Plans aim at a verdict nine times in ten, as is usual for sample sizes.
 POWER = 0.9
 # Past this many events the saw-tooth moves the answer by under 1%, and its teeth are too many to scan.
 _MOST_EVENTS = 200_000

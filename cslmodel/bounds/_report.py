@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 Verdict = Literal["holds", "violated", "undetermined"]
 Sense = Literal["<=", ">=", "=="]
 
+FLAGS = ("against_attack", "vacuous")
 _SEVERITY = {None: 0, "holds": 0, "undetermined": 1, "violated": 2}
+#: A printed report fits one screen with its notes; a notebook scrolls.
+_ROWS_IN_TEXT, _ROWS_IN_HTML = 14, 200
 
 
 class MissingRowError(ModelingError, KeyError):
@@ -45,6 +48,8 @@ class Row:
             decided, or where more rows are not what it lacks.
         note: Why the row is undetermined and what to supply, or what qualifies its verdict.
         assumptions: What this row rests on, beyond the report's own assumptions.
+        against_attack: Whether a stronger attack than that of its `worst_case` could overturn it.
+        vacuous: Whether its bound is too wide to be of use.
     """
 
     name: str
@@ -60,6 +65,8 @@ class Row:
     rows_needed: int | None = None
     note: str = ""
     assumptions: tuple[str, ...] = ()
+    against_attack: bool = False
+    vacuous: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -134,12 +141,12 @@ class Report:
         return hash((self.title, self.delta, len(self.rows)))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, fit for strict JSON: a missing estimate or bound is None."""
+        """Plain values, fit for strict JSON: a missing estimate or bound is None, and a flag appears only if set."""
         return {
             "title": self.title,
             "verdict": self.verdict,
             "delta": self.delta,
-            "rows": [{name: _plain(value) for name, value in cells(row).items()} for row in self.rows],
+            "rows": [_plain_row(row) for row in self.rows],
             "assumptions": list(self.assumptions),
             "notes": list(self.notes),
         }
@@ -162,10 +169,10 @@ class Report:
         return [row for row in self.rows if id(row) in kept]
 
     def __repr__(self) -> str:
-        return _display.as_text(self, self._shown(14))
+        return _display.as_text(self, self._shown(_ROWS_IN_TEXT))
 
     def _repr_html_(self) -> str:
-        return _display.as_html(self, self._shown(200))
+        return _display.as_html(self, self._shown(_ROWS_IN_HTML))
 
 
 def gathered(
@@ -183,7 +190,7 @@ def cells(row: Row) -> dict[str, Any]:
 
 
 def worst_first(rows: Iterable[Row]) -> list[Row]:
-    """By verdict, then by how far the deciding bound is on the wrong side of the limit."""
+    """Sort rows by verdict, then by how far the deciding bound is on the wrong side of the limit."""
 
     def badness(row: Row) -> tuple[int, float]:
         limit = row.limit or 0.0
@@ -194,6 +201,10 @@ def worst_first(rows: Iterable[Row]) -> list[Row]:
         return _SEVERITY[row.verdict], excess
 
     return sorted(rows, key=badness, reverse=True)
+
+
+def _plain_row(row: Row) -> dict[str, object]:
+    return {name: _plain(value) for name, value in cells(row).items() if value or name not in FLAGS}
 
 
 def _plain(value: object) -> object:

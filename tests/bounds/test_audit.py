@@ -9,7 +9,7 @@ from benchmarks.audit import units
 from benchmarks.audit.cases import CASES, fixed_model
 from benchmarks.audit.simulation import simulate
 from cslmodel import Distribution, P
-from cslmodel.bounds._claims import formulas
+from cslmodel.bounds._claims import pairs
 from cslmodel.bounds._intervals import means
 
 BY_NAME = {case.name: case for case in CASES}
@@ -51,7 +51,7 @@ def test_the_audit_catches_the_normal_interval_on_a_rare_large_loss(solution, mo
 
 
 def test_the_audit_catches_an_unshared_delta(solution, monkeypatch):
-    monkeypatch.setattr(formulas.Spread, "tests", lambda self, side: 1)
+    monkeypatch.setattr(pairs.Spread, "tests", lambda self, side: 1)
     tally = simulate(solution, BY_NAME["`spread` of 20 equal groups"], 20)
     assert not tally.is_sound
     assert np.isfinite(tally.width)

@@ -6,6 +6,7 @@ from scipy.stats import beta, binom, chi2
 
 from cslmodel.bounds._intervals.gaffke import DirichletMean, contour_tail, spline_tail
 from cslmodel.bounds._intervals.means import Sample, disc_levels, disc_radius
+from cslmodel.bounds._intervals.methods import METHODS
 
 DELTA = np.array([0.05])
 
@@ -19,6 +20,10 @@ SHAPES = {
     "nearly all at the bound": lambda rng, n: (np.append(np.zeros(n - 2), [-1, -0.5]), 0.0),
     "two clusters": lambda rng, n: (np.append(-np.ones(n // 4), -1e-3 * rng.random(n - n // 4)), 0.0),
 }
+
+
+def lower(sample, levels):
+    return -sample.negated.upper(levels)
 
 
 def rate(events, count, **options):
@@ -47,9 +52,9 @@ def test_clopper_pearson(events, count, upper):
 
 def test_rates_at_the_edges():
     assert rate(7, 7).upper(DELTA) == 1
-    assert rate(0, 7).lower(DELTA) == 0
-    assert rate(7, 7).lower(DELTA) == pytest.approx(0.05 ** (1 / 7))
-    assert (rate(0, 0).lower(DELTA), rate(0, 0).upper(DELTA)) == (0, 1)
+    assert lower(rate(0, 7), DELTA) == 0
+    assert lower(rate(7, 7), DELTA) == pytest.approx(0.05 ** (1 / 7))
+    assert (lower(rate(0, 0), DELTA), rate(0, 0).upper(DELTA)) == (0, 1)
 
 
 def test_gaffke_reference_value():
@@ -106,13 +111,13 @@ def test_no_bound_depends_on_row_order():
 def test_an_open_end_costs_only_its_own_side():
     sample = Sample(np.array([1.0, 2, 3, 4]), 0, math.inf)
     assert sample.upper(DELTA) == math.inf
-    assert 0 < sample.lower(DELTA) < 2.5
+    assert 0 < lower(sample, DELTA) < 2.5
 
 
 def test_hoeffding():
-    sample = Sample(np.linspace(2, 4, 200), 1, 11, use_hoeffding=True)
+    sample = Sample(np.linspace(2, 4, 200), 1, 11, METHODS["hoeffding"])
     assert sample.upper(DELTA) == pytest.approx(3 + 10 * math.sqrt(math.log(20) / 400))
-    assert sample.lower(DELTA) == pytest.approx(3 - 10 * math.sqrt(math.log(20) / 400))
+    assert lower(sample, DELTA) == pytest.approx(3 - 10 * math.sqrt(math.log(20) / 400))
 
 
 def test_the_disc():
@@ -120,5 +125,5 @@ def test_the_disc():
     assert radius == pytest.approx(2.0568, abs=5e-5)
     assert chi2.sf(radius**2, 1) / 2 + chi2.sf(radius**2, 2) / 4 == pytest.approx(0.05)
     levels = disc_levels(0.05)
-    found = np.max(rate(30, 100).upper(levels) - rate(10, 80).lower(levels)[::-1])
+    found = np.max(rate(30, 100).upper(levels) - lower(rate(10, 80), levels)[::-1])
     assert found == pytest.approx(0.305118, abs=5e-7)

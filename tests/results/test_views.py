@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 
 import cslmodel as csl
 from cslmodel import E, Maximize, Minimize, P, Problem
-from cslmodel._results.views import intervals, wording
+from cslmodel._display.text import text_table
+from cslmodel._results.views import intervals
 from cslmodel._results.views.mathml import Typesetter
 from cslmodel.bounds._report import Row
 
@@ -130,7 +131,7 @@ class TestText:
         assert NAMES[2] in view.text
 
     def test_columns_line_up_in_wide_scripts(self):
-        assert wording.text_table(("a", "b"), [("東京", "1"), ("e\u0301\x1b\n", "2")]) == [
+        assert text_table(("a", "b"), [("東京", "1"), ("e\u0301\x1b\n", "2")]) == [
             "  a     b",
             "  東京  1",
             "  e\u0301?    2",

@@ -4,6 +4,7 @@ from typing import Any
 
 from .codecs import AS_IT_IS, Context, fields, listed, row, typed, within
 
+_ATTACK_OF_FORMAT_1 = "This is for the stated attack only; a stronger one may find worse."
 _STATISTICS_OF_FORMAT_1 = listed(
     row(AS_IT_IS, fields(**dict.fromkeys(("mean", "count", "size", "extremes"), AS_IT_IS)))
 )
@@ -19,6 +20,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     """Format 1 declared nothing about how rows are drawn, and did not look for rows that repeat.
 
     It withheld nothing, and so did not know which levels are common. It did not probe the user's code.
+    Only its note marked a certified row as being against an attack.
     """
     draws = {"unit": None, "unit_rows": None, "independent": False}
     nodes = [
@@ -34,7 +36,15 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
         ],
         **{name: [] for name in ("dependence", "common", "unlisted", "censuses")},
     }
+    match document.get("certificate"):
+        case {"rows": [*rows]} as report:
+            document = document | {"certificate": report | {"rows": list(map(_flagged, rows))}}
     return document | {"nodes": nodes, "training": training, "probes": []}
+
+
+def _flagged(certified: Any) -> Any:
+    is_attacked = isinstance(certified, dict) and certified.get("note") == _ATTACK_OF_FORMAT_1
+    return certified | {"against_attack": True} if is_attacked else certified
 
 
 _STEPS = (_from_format_1,)

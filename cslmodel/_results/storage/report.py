@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, get_args
 
 from cslmodel._errors import DataError
-from cslmodel.bounds._report import Report, Row, Sense, Verdict
+from cslmodel.bounds._report import FLAGS, Report, Row, Sense, Verdict
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
@@ -81,6 +81,10 @@ def _optional(read: Callable[[Any], Any], default: float | None = None) -> Calla
     return lambda value: default if value is None else read(value)
 
 
+def _row(document: object) -> Row:
+    return Row(**_record(dict.fromkeys(FLAGS, False) | _typed(document, dict), _ROW_FIELDS))
+
+
 _ROW_FIELDS: dict[str, Callable[[Any], Any]] = {
     "name": _text,
     "group": _group,
@@ -95,12 +99,13 @@ _ROW_FIELDS: dict[str, Callable[[Any], Any]] = {
     "rows_needed": _optional(_count),
     "note": _text,
     "assumptions": _texts,
+    **dict.fromkeys(FLAGS, lambda value: _typed(value, bool)),
 }
 _REPORT_FIELDS: dict[str, Callable[[Any], Any]] = {
     "title": _text,
     "verdict": _choice(get_args(Verdict)),
     "delta": _number,
-    "rows": lambda rows: tuple(Row(**_record(row, _ROW_FIELDS)) for row in _typed(rows, list)),
+    "rows": lambda rows: tuple(map(_row, _typed(rows, list))),
     "assumptions": _texts,
     "notes": _texts,
 }

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.text import one_line
 
 from . import figures, wording
 
@@ -57,7 +58,7 @@ def plot(trained: Trained) -> Figure:
     if len(steps) < 2:
         axes[-1].set_xlim(end - 0.5, end + 0.5)
     hidden = len(names) < len(trained.standings)
-    title = f"Training on {wording.one_line(trained.backend, 20)}: {trained.status}"
+    title = f"Training on {one_line(trained.backend, 20)}: {trained.status}"
     title += f" ({len(names)} of {len(trained.standings):,} constraints shown)" if hidden else ""
     figures.literal(axes[0].set_title(title, loc="left"))
     figure.align_ylabels()

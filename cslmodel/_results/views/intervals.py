@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from cslmodel._display.markup import Markup, element
 from cslmodel.bounds._report import Row
-
-from .markup import Markup, element
 
 SIGNS = {"<=": "\N{LESS-THAN OR EQUAL TO}", ">=": "\N{GREATER-THAN OR EQUAL TO}", "==": "="}
 _MARGIN = 8  # per cent of the width, on each side

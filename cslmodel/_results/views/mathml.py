@@ -5,11 +5,10 @@ import string
 from collections.abc import Iterable, Mapping, Sequence
 
 from cslmodel import _atoms as atoms
+from cslmodel._display.markup import Markup, element
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, mean_parts, walk
 from cslmodel._language.printing.text import feature_names, needs_brackets, number_text, texts
-
-from .markup import Markup, element
 
 #: A formula is a flat list of elements, so that a long one can be broken into lines.
 Formula = list[Markup]

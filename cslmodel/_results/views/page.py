@@ -9,18 +9,18 @@ from importlib import resources
 import numpy as np
 
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.markup import Markup, bullets, element, joined
+from cslmodel._display.text import first
 from cslmodel._language.models import Linear, Model, Owner, owners
 from cslmodel._language.ops import Encoding, Unknown
 from cslmodel._language.printing.text import statement_text
 from cslmodel.bounds import Report
-from cslmodel.bounds._claims.verdicts import ATTACK
 from cslmodel.bounds._display import label, number
 from cslmodel.bounds._report import Row, worst_first
 
 from ..redaction import redacted, redacted_certificate
 from ..versions import versions
 from . import intervals, wording
-from .markup import Markup, bullets, element, joined
 from .mathml import Typesetter, feature_letter
 
 #: Of the groups of one constraint. The worst are drawn, and the rest are counted.
@@ -96,7 +96,7 @@ def _banner(trained: Trained, certificate: Report | None) -> Markup:
                 f"The held-out rows cannot decide {count}, at a {chance} chance of error. This is not a pass.",
             ),
         }[tone]
-        if tone == "holds" and any(row.verdict and row.note == ATTACK for row in certificate.rows):
+        if tone == "holds" and any(row.verdict and row.against_attack for row in certificate.rows):
             title += " against the stated attack"
             text += " A stronger attack may break them."
     broken = [element("p", wording.STATUSES["violated"])] if trained.status == "violated" else []
@@ -123,9 +123,7 @@ def _problem(trained: Trained) -> list[Markup]:
         joined([element("math", feature_letter(name)), _features_text(encoding, trained)])
         for encoding, name in typeset.features.items()
     ]
-    legend += wording.first(
-        [_owner_text(each) for each in owners(roots)], 20, "and {} more models and variables"
-    )
+    legend += first([_owner_text(each) for each in owners(roots)], 20, "and {} more models and variables")
     lines.append(("where", joined(element("div", entry) for entry in legend)))
     as_text = element("details", element("summary", "As text"), element("pre", statement_text(statement)))
     return [_terms(lines), as_text]
@@ -134,7 +132,7 @@ def _problem(trained: Trained) -> list[Markup]:
 def _features_text(encoding: Encoding, trained: Trained) -> str:
     """The columns that were found, since "all but the label" does not tell a reviewer what the model reads."""
     columns = [str(name) for name in trained.memory.encoders[encoding].columns]
-    listed = ", ".join(wording.first(columns, _MOST_COLUMNS, "and {} more"))
+    listed = ", ".join(first(columns, _MOST_COLUMNS, "and {} more"))
     return f" encodes {wording.counted(len(columns), 'column')}{'' if encoding.standardize else ', unscaled'}: {listed}"
 
 

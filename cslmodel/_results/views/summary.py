@@ -1,29 +1,27 @@
 """A solution on one screen, as text and for notebooks."""
 
-import textwrap
-
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.markup import bullets, element, notebook_table, notebook_view
+from cslmodel._display.text import WIDTH, first, one_line, text_table, wrapped
 from cslmodel.bounds import Report, _display
 from cslmodel.bounds._report import Row, worst_first
 
 from ..redaction import rounded_row
 from . import wording
-from .markup import bullets, element, notebook_table, notebook_view
 
-_WIDTH = 110
 _MOST_CONSTRAINTS, _MOST_CERTIFIED, _MOST_NOTES = 10, 5, 4
 _HEADER = ("constraint", "value", "limit", "in training", "multiplier", "")
 _CERTIFIED_HEADER = ("constraint", "estimate", "lower", "upper", "limit", "on held-out rows")
 
 
 def as_text(trained: Trained, certificate: Report | None) -> str:
-    lines = _wrapped(_heading(trained))
-    lines += wording.text_table(_HEADER, _standings(trained))
-    lines += [line for note in _notes(trained) for line in _wrapped(f"- {note}", "  ")]
-    lines += _wrapped(_certificate_heading(trained, certificate))
+    lines = wrapped(_heading(trained))
+    lines += text_table(_HEADER, _standings(trained))
+    lines += [line for note in _notes(trained) for line in wrapped(f"- {note}", "  ")]
+    lines += wrapped(_certificate_heading(trained, certificate))
     if certificate is not None:
-        lines += wording.text_table(_CERTIFIED_HEADER, _certified(certificate))
-        lines += _wrapped(_overhang(certificate))
+        lines += text_table(_CERTIFIED_HEADER, _certified(certificate))
+        lines += wrapped(_overhang(certificate))
     return "\n".join(lines)
 
 
@@ -38,15 +36,11 @@ def as_html(trained: Trained, certificate: Report | None) -> str:
     return notebook_view(*parts)
 
 
-def _wrapped(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ")
-
-
 def _heading(trained: Trained) -> str:
     goal = "maximum" if trained.statement.maximize else "minimum"
     label = goal if trained.status == "optimal" else "objective"
-    rows = wording.one_line(wording.rows_text(trained.rows), 80)
-    backend = wording.one_line(trained.backend, 20)
+    rows = one_line(wording.rows_text(trained.rows), 80)
+    backend = one_line(trained.backend, 20)
     return (
         f"Solution: {trained.status}, {label} {wording.objective_text(trained)} ({backend} backend, {rows})"
     )
@@ -59,20 +53,20 @@ def _standings(trained: Trained) -> list[tuple[str, ...]]:
         standing = rounded_row(comparison, standing) if comparison.per_row else standing
         rows.append(
             (
-                wording.one_line(name, 24),
+                one_line(name, 24),
                 wording.value_text(standing),
                 wording.limit_text(comparison.sense, standing),
                 wording.met_text(comparison.sense, standing),
                 wording.figure(wording.total(standing.multiplier)),
-                wording.one_line(wording.worst_part(comparison, standing), 60),
+                one_line(wording.worst_part(comparison, standing), 60),
             )
         )
     return rows
 
 
 def _notes(trained: Trained) -> list[str]:
-    notes = [wording.one_line(note, 3 * _WIDTH - 30) for note in trained.notes]
-    notes = wording.first(notes, _MOST_NOTES, "{} more notes are in .report(path).")
+    notes = [one_line(note, 3 * WIDTH - 30) for note in trained.notes]
+    notes = first(notes, _MOST_NOTES, "{} more notes are in .report(path).")
     if (hidden := len(trained.standings) - _MOST_CONSTRAINTS) > 0:
         broken = sum(not each.met for each in trained.standings.values()) - _MOST_CONSTRAINTS
         state = f"{broken:,} of them violated" if broken > 0 else "all met"
@@ -105,6 +99,4 @@ def _certified(certificate: Report) -> list[tuple[str, ...]]:
 
 
 def _certified_row(row: Row) -> tuple[str, ...]:
-    figures = (_display.number(value, row.limit) for value in (row.estimate, row.lower, row.upper))
-    limit = "" if row.limit is None else f"{row.sense} {row.limit + 0.0:.6g}"
-    return wording.one_line(_display.label(row), 60), *figures, limit, str(row.verdict)
+    return one_line(_display.label(row), 60), *_display.figures(row), str(row.verdict)

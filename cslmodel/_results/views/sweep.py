@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
+from cslmodel._display.markup import bullets, element, notebook_table, notebook_view
+from cslmodel._display.text import one_line, text_table
+
 from ..sweep import Point, Sweep
-from . import wording
-from .markup import bullets, element, notebook_table, notebook_view
 
 _MOST_LIMITS = 20
 
 
 def as_text(sweep: Sweep) -> str:
-    return "\n".join([_heading(sweep), *wording.text_table(*_table(sweep)), *_notes(sweep)])
+    return "\n".join([_heading(sweep), *text_table(*_table(sweep)), *_notes(sweep)])
 
 
 def as_html(sweep: Sweep) -> str:
@@ -21,7 +22,7 @@ def as_html(sweep: Sweep) -> str:
 
 
 def _heading(sweep: Sweep) -> str:
-    return f"Trade-off: {wording.one_line(sweep.constraint, 60)} {sweep.sense} limit"
+    return f"Trade-off: {one_line(sweep.constraint, 60)} {sweep.sense} limit"
 
 
 def _table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:

@@ -8,8 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cslmodel._display.text import one_line
+
 from ..sweep import Point, Sweep
-from . import figures, wording
+from . import figures
 
 _TRAINING, _BROKEN, _HELD_OUT = figures.COLOURS[:3]
 
@@ -21,7 +23,7 @@ def plot(sweep: Sweep) -> Figure:
     entries: dict[str, Any] = {}
     for axes, measure in ((cost, "objective"), (reached, "achieved")):
         entries |= _curves(axes, sweep, points, measure)
-        figures.literal(axes.set_xlabel(f"limit on {wording.one_line(sweep.constraint, 40)}"))
+        figures.literal(axes.set_xlabel(f"limit on {one_line(sweep.constraint, 40)}"))
         axes.set_ylabel(measure)
     if logarithmic := limits[0] > 0 and limits[-1] >= 50 * limits[0] and np.median(limits) < limits[-1] / 4:
         cost.set_xscale("log")

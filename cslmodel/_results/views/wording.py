@@ -1,8 +1,7 @@
 """A solution's figures in words, shared by every view of it."""
 
 import math
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,15 +20,6 @@ STATUSES = {
     "feasible": "It meets the constraints on the training rows. It is not proved the best that does.",
     "violated": "It breaks at least one constraint on the training rows.",
 }
-
-
-def one_line(text: object, most: int) -> str:
-    """Without control characters, and cut in the middle, since a long label ends with what tells it apart."""
-    shown = "".join(
-        " " if letter.isspace() else "?" if unicodedata.category(letter) in ("Cc", "Cs") else letter
-        for letter in str(text)
-    )
-    return shown if len(shown) <= most else f"{shown[: most // 2 - 2]}...{shown[1 - most // 2 :]}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -144,31 +134,6 @@ def multiplier_text(trained: Trained, name: str) -> str:
             f" The group {group_text(first)} accounts for {shares[first] / sum(shares.values()):.0%} of that."
         )
     return sentence
-
-
-def first(items: Sequence[str], most: int, rest: str) -> list[str]:
-    """The first few items, and a line that says how many more there are: `rest` with the number in it."""
-    return [*items[:most], *([rest.format(f"{len(items) - most:,}")] if len(items) > most else [])]
-
-
-def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], widest: int = 34) -> list[str]:
-    """Aligned lines, without the columns that are empty."""
-    cells = [[one_line(cell, widest) for cell in row] for row in (header, *rows)]
-    columns = [column for column in zip(*cells, strict=True) if any(column[1:])]
-    padded = [
-        [cell + " " * (width - _width(cell)) for cell in column]
-        for column in columns
-        for width in [max(map(_width, column))]
-    ]
-    return ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-
-
-def _width(text: str) -> int:
-    """In a terminal, East Asian letters take two cells, and combining marks none."""
-    return sum(
-        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
-        for letter in text
-    )
 
 
 def overhang(row: Row) -> str:

@@ -7,8 +7,7 @@ made from the formula's structure alone, never from the values, so none of them 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 
 import numpy as np
 
@@ -16,9 +15,8 @@ from cslmodel._atoms import Atom, Curvature, Facts, Interval
 
 from .._intervals.gaffke import Floats
 from .._intervals.means import Evidence, disc_levels
+from .._intervals.methods import Credit
 from .exclusion import Scope
-
-_CANDIDATES = 8
 
 
 @dataclass(frozen=True)
@@ -37,15 +35,15 @@ class Formula:
     """A function of means. By default it is bounded by interval arithmetic over a confidence region."""
 
     def enclosure(self, boxes: Boxes) -> Interval:
-        """Its range while each mean stays in its box; a mean without one may be anywhere it could be."""
+        """Give the formula's range while each mean stays in its box; a mean without one is free."""
         raise NotImplementedError
 
     def trends(self) -> Iterator[tuple["Mean", int]]:
-        """Each place where a mean occurs, with 1 if the formula rises with it there, -1 if it falls, else 0."""
+        """List each occurrence of a mean, with 1 if the formula rises with it there, -1 if it falls, else 0."""
         raise NotImplementedError
 
     def tests(self, side: int) -> int:
-        """Among how many signed rows a bound on this side must share its level."""
+        """Count the signed rows among which a bound on this side shares its level."""
         return 1 if self.directions else 0
 
     @cached_property
@@ -57,7 +55,7 @@ class Formula:
 
     @cached_property
     def estimate(self) -> float:
-        """Its value at the sample means; NaN where it has none."""
+        """The formula's value at the sample means; NaN where it has none."""
         with np.errstate(all="ignore"):
             value = float(self._value())
         return value if math.isfinite(value) else math.nan
@@ -66,7 +64,7 @@ class Formula:
         raise NotImplementedError
 
     def joint_method(self, rule: Rule) -> str:
-        """How the bounds on its means are combined; empty where there is only one."""
+        """Name the way in which the bounds on the means are combined; empty where there is only one mean."""
         if len(self.directions) < 2:
             return ""
         first, second, *others = self.directions
@@ -108,11 +106,11 @@ def edge(interval: Interval, side: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Mean(Formula):
-    """One mean, or a ratio of two on the same rows."""
+    """One quantity with a bound of its own, such as a mean, or a ratio of two on the same rows."""
 
     evidence: Evidence
     scope: Scope
-    method: str
+    credit: Credit
     _ends: dict[tuple[int, bool, bytes], Floats] = field(default_factory=dict, repr=False)
 
     @property
@@ -249,109 +247,6 @@ class Largest(Formula):
             option.bound(side, level if side > 0 else share * max(option.tests(side), 1), rule)
             for option in self.options
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Pairs(Formula):
-    """The highest of two or more groups against the lowest: a maximum over ordered pairs, in linear time.
-
-    A pair of one group with itself is left out, since it is never above all the others.
-    """
-
-    groups: tuple[Formula, ...]
-
-    def compare(self, high: Floats, low: Floats) -> Floats:
-        """One pair's value, which rises with `high` and falls with `low`."""
-        raise NotImplementedError
-
-    def floor(self, span: Interval) -> float:
-        """The least that groups which are all equal, and lie in `span`, can give."""
-        raise NotImplementedError
-
-    def _value(self) -> float:
-        estimates = [group.estimate for group in self.groups]
-        return float(self.compare(np.max(estimates), np.min(estimates)))
-
-    def enclosure(self, boxes: Boxes) -> Interval:
-        ranges = [group.enclosure(boxes) for group in self.groups]
-        span = reduce(or_, ranges)
-        highs = np.array([max(each.low for each in ranges), span.high])
-        lows = np.array([min(each.high for each in ranges), span.low])
-        with np.errstate(all="ignore"):
-            found = Interval(*self.compare(highs, lows))
-        return Interval(max(found.low, self.floor(span)), found.high)
-
-    def trends(self) -> Iterator[tuple[Mean, int]]:
-        return ((mean, 0) for group in self.groups for mean in group.directions)
-
-    def tests(self, side: int) -> int:
-        return 1 if side > 0 else len(self.groups) * (len(self.groups) - 1)
-
-    def joint_method(self, rule: Rule) -> str:
-        means = [group for group in self.groups if isinstance(group, Mean) and group.suits_disc]
-        # The scopes differ in their group alone, so one pair speaks for all.
-        fits = len(means) == len(self.groups) and rule.are_independent(means[0].scope, means[1].scope)
-        return "disc" if fits else "union"
-
-    def bound(self, side: int, level: float, rule: Rule) -> float:
-        level /= self.tests(side)
-        if self.joint_method(rule) == "disc":
-            means, levels = [group for group in self.groups if isinstance(group, Mean)], disc_levels(level)
-            high, low = (np.array([mean.ends(end, levels, rule) for mean in means]) for end in (side, -side))
-        else:
-            high, low = (
-                np.array([[group.bound(end, level / 2, rule)] for group in self.groups])
-                for end in (side, -side)
-            )
-        with np.errstate(all="ignore"):
-            widest = self._widest_pair(high, low[:, ::-1], side)
-        return max(side * math.inf if math.isnan(widest) else widest, self._least)
-
-    @cached_property
-    def _least(self) -> float:
-        return self.enclosure({}).low
-
-    def _widest_pair(self, high: Floats, low: Floats, side: int) -> float:
-        """The largest bound on group g against group h, for g != h; each array is groups by steps of the staircase."""
-        if side > 0:
-            # At each step the best pair is among the two highest of one array and the two lowest of the other.
-            tops, bottoms = np.argsort(-high, axis=0)[:2], np.argsort(low, axis=0)[:2]
-            pairs = self.compare(
-                np.take_along_axis(high, tops, 0)[:, None], np.take_along_axis(low, bottoms, 0)
-            )
-            return float(pairs[tops[:, None] != bottoms].max())
-        # Lower bounds hold for all pairs at once, so trying only the likely ones is safe.
-        middle = high.shape[1] // 2
-        tops, bottoms = np.argsort(-high[:, middle])[:_CANDIDATES], np.argsort(low[:, middle])[:_CANDIDATES]
-        return float(self.compare(high[tops, None], low[bottoms]).min(axis=2)[tops[:, None] != bottoms].max())
-
-
-@dataclass(frozen=True, eq=False)
-class Spread(Pairs):
-    """A multiple of the highest group minus a multiple of the lowest. Each weight is above 0 and at most 1."""
-
-    high_weight: float = 1
-    low_weight: float = 1
-
-    def compare(self, high: Floats, low: Floats) -> Floats:
-        return self.high_weight * high - self.low_weight * low
-
-    def floor(self, span: Interval) -> float:
-        return span.scaled(self.high_weight - self.low_weight).low
-
-
-@dataclass(frozen=True, eq=False)
-class Quotient(Pairs):
-    """For groups that are never negative: highest / lowest, or if `inverted` minus lowest / highest."""
-
-    inverted: bool
-
-    def compare(self, high: Floats, low: Floats) -> Floats:
-        high, low = np.abs(np.maximum(high, 0)), np.abs(np.maximum(low, 0))  # a -0.0 would divide to -inf
-        return -low / high if self.inverted else high / low
-
-    def floor(self, span: Interval) -> float:
-        return -1 if self.inverted else 1
 
 
 def _sign(factor: float) -> int:

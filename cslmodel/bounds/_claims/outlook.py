@@ -29,7 +29,7 @@ class Outlook:
         return Outlook(max(slow, 0.0), max(width(level, approximate=False) - slow, 0.0), error)
 
     def width(self, growth: float = 1) -> float:
-        """With `growth` times the rows."""
+        """Predict the distance from the estimate to its bound with `growth` times the rows."""
         return self.slow / math.sqrt(growth) + self.fast / growth
 
     def growth(self, margin: float) -> float:
@@ -42,7 +42,7 @@ class Outlook:
 
 
 def about(rows: float) -> int | None:
-    """Rounded up to three digits; None for more rows than anyone has."""
+    """Round a number of rows up to three digits; None for more rows than anyone has."""
     if not rows < 1e15:
         return None
     unit = 10 ** max(len(str(math.ceil(rows))) - 3, 0)

@@ -17,6 +17,7 @@ from .._arguments import is_number
 #: The range of what a row averages, or just its top where the floor is known; or a dict of those by row name.
 LossBound = float | tuple[float, float] | Mapping[str, float | tuple[float, float]] | None
 
+#: A value may pass its range by this share of its size, as float64 sums of many terms do.
 _ROUNDING = 1e-9
 
 

@@ -21,7 +21,8 @@ from cslmodel._language.nodes import Node, find, node, walk
 
 from .._report import Sense
 from .attacks import reachable_sides
-from .formulas import Applied, Combination, Formula, Largest, Quotient, Spread, Within, edge
+from .formulas import Applied, Combination, Formula, Largest, Within, edge
+from .pairs import Quotient, Spread
 from .ranges import Range
 
 
@@ -99,19 +100,19 @@ class Reader:
         self._weights: dict[Node, dict[Node, Array]] = {}
 
     def groups(self, of: Node) -> Sequence[Group]:
-        """Those of a grouped node."""
+        """List the groups of a grouped node."""
         raise NotImplementedError
 
     def total(self, terms: Terms) -> list[tuple[float, Formula]]:
-        """A sum of multiples of means."""
+        """Read a sum of multiples of means as multiples of formulas."""
         raise NotImplementedError
 
     def ratio(self, top: Terms, bottom: Terms) -> Formula | None:
-        """The ratio of two such sums, if there is a better way than to bound each."""
+        """Read the ratio of two sums of means as one formula, if that is tighter than bounding each."""
         return None
 
     def claims(self) -> list[Claim]:
-        """One for each group and each entry."""
+        """Make one claim for each group and each entry."""
         limits = self._numbers[self._limit].ravel() if self._limit else np.zeros(1)
         entries = max(self._size(self.root), len(limits))
         claims = []
@@ -137,7 +138,7 @@ class Reader:
         return Place(of, group if of.keys else 0, entry if self._size(of) > 1 else 0)
 
     def _summands(self, place: Place) -> tuple[float, Terms, Terms]:
-        """A constant, the multiples of means, and the multiples of everything else."""
+        """Split a sum into a constant, the multiples of means, and the multiples of everything else."""
         if place.node not in self._weights:
             self._weights[place.node] = combination(place.node, self._numbers)
         constant, means, others = 0.0, Terms(), Terms()

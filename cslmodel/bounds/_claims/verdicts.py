@@ -8,6 +8,7 @@ from cslmodel._language.nodes import distributions, find
 from cslmodel._language.printing.text import describe
 
 from .._intervals.means import Ratio
+from .._intervals.methods import CLOPPER_PEARSON
 from .._planning import holdout_size
 from .._report import Row
 from .formulas import Mean, Rule
@@ -38,7 +39,7 @@ class Levels:
 def described(claim: Claim, rule: Rule) -> Row:
     """The row with all that is known before any bound is computed."""
     means = claim.formula.directions
-    names = [*sorted({mean.method for mean in means}), claim.formula.joint_method(rule)]
+    names = [*sorted({mean.credit.name for mean in means}), claim.formula.joint_method(rule)]
     return Row(
         name=claim.reader.name,
         group=claim.group,
@@ -62,7 +63,7 @@ def judged(claim: Claim, rule: Rule, levels: Levels, tolerance: float) -> Row:
     if reason := obstacle(claim, rule, levels.holds):
         return replace(row, note=reason)
     if claim.limit is None:
-        return replace(row, note=_GAME if claim.reader.is_game else _caveat(claim))
+        return replace(row, note=_GAME) if claim.reader.is_game else _with_caveat(row, claim)
     return settled(row, claim, rule, levels, tolerance) or _with_rows_needed(row, claim, rule, levels)
 
 
@@ -88,12 +89,13 @@ def settled(row: Row, claim: Claim, rule: Rule, levels: Levels, tolerance: float
                 lower=max(row.lower, -allowed.get(-1, math.inf)),
                 upper=min(row.upper, allowed.get(1, math.inf)),
             )
-        return replace(row, verdict="holds", note=_caveat(claim))
+        return _with_caveat(replace(row, verdict="holds"), claim)
     return None
 
 
-def _caveat(claim: Claim) -> str:
-    return ATTACK if claim.reader.attack_sides & {*claim.sides} else ""
+def _with_caveat(row: Row, claim: Claim) -> Row:
+    is_attacked = bool(claim.reader.attack_sides & {*claim.sides})
+    return replace(row, against_attack=True, note=ATTACK) if is_attacked else row
 
 
 def never_holds(claim: Claim) -> str | None:
@@ -165,9 +167,9 @@ def _with_rows_needed(row: Row, claim: Claim, rule: Rule, levels: Levels) -> Row
 
 
 def _exact_growth(claim: Claim, delta: float, roughly: float) -> float:
-    """For one rate with few events, what `holdout_size` says."""
+    """Replace the rough growth by that of `holdout_size`, for one rate with few events."""
     formula, limit = claim.formula, claim.limit
-    if not isinstance(formula, Mean) or formula.method != "Clopper-Pearson" or limit is None:
+    if not isinstance(formula, Mean) or formula.credit is not CLOPPER_PEARSON or limit is None:
         return roughly
     rate, limit = (formula.estimate, limit) if claim.sense == "<=" else (1 - formula.estimate, 1 - limit)
     if not (rate < limit < 1 and roughly * formula.evidence.count * limit < _FEW_EVENTS):
@@ -176,11 +178,12 @@ def _exact_growth(claim: Claim, delta: float, roughly: float) -> float:
 
 
 def rows_for(claim: Claim, growth: float) -> tuple[int | None, str]:
-    """The held-out rows in all that are `growth` times these; and that in words, with the groups' own rows."""
+    """Count `growth` times the held-out rows, as a number and in words."""
     tables = claim.reader.binding.tables
     total = sum(len(tables[name]) for name in distributions([claim.reader.root]))
     counts = [mean.evidence.count for mean in claim.formula.directions]
-    needed, fewest = (about(growth * rows * (1 - 1e-12)) for rows in (total, min(counts, default=total)))
+    growth *= 1 - 1e-12  # so that rounding cannot add a row to an exact count
+    needed, fewest = (about(growth * rows) for rows in (total, min(counts, default=total)))
     if needed is None or fewest is None:
         return None, "more rows than any table has"
     if fewest == needed:

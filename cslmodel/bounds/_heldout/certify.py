@@ -22,18 +22,15 @@ from .._claims.formulas import Rule
 from .._claims.ranges import LossBound, declared_ranges
 from .._claims.reading import Claim
 from .._claims.verdicts import ALWAYS, Levels, judged
+from .._intervals.methods import AUTO, METHODS, Method
 from .._report import Report, Row, gathered
 from .holdout import Holdout
 from .measuring import MeasuredReader, Measurement
 
 TITLE = "Held-out certificate"
-METHODS = ("auto", "hoeffding")
 ATTACKED = (
     "declared: The stated attack finds each row's worst case. It gives only a lower bound on that, "
     "so a stronger attack may overturn a verdict."
-)
-GAFFKE = (
-    "Gaffke's bound is proved in a 2026 preprint by Vlassis and Thomas; certify has method='hoeffding' too."
 )
 _PROMISE = "'holds' and 'violated' are each wrong with probability at most delta. Bounds hold one at a time."
 
@@ -90,7 +87,7 @@ def certify(
         del subjects["objective"]
     if unread:
         held, binding = bound()
-    claims, rule = measured(binding, held.draws, subjects, declared, method)
+    claims, rule = measured(binding, held.draws, subjects, declared, METHODS[method])
     report = certificate(trained, named, held, claims, rule, delta, Selection())
     return replace(report, rows=(*unread, *report.rows))
 
@@ -126,11 +123,11 @@ def measured(
     draws: Mapping[str, ops.Draws],
     subjects: Mapping[str, Comparison | Node],
     declared: Mapping[str, Interval],
-    method: str = "auto",
+    method: Method = AUTO,
 ) -> tuple[list[Claim], Rule]:
     """Every row of a report as a claim about the binding's tables."""
     binding = with_absent_groups(binding, roots_of(subjects))
-    measurement = Measurement(binding, draws, roots_of(subjects), use_hoeffding=method == "hoeffding")
+    measurement = Measurement(binding, draws, roots_of(subjects), method)
     readers = [MeasuredReader(measurement, name, each, declared[name]) for name, each in subjects.items()]
     return [claim for reader in readers for claim in reader.claims()], Rule(measurement.are_independent)
 
@@ -159,7 +156,8 @@ def certificate(
             tolerance = TOLERANCE * (abs(claim.limit or 0) or 1)
         row = judged(claim, rule, selection.levels(name, delta, signed_rows), tolerance)
         rows.append(_as_always(row) if name in written and written[name].per_row else row)
-    notes = [_PROMISE, *([GAFFKE] if any("Gaffke" in row.method for row in rows) else [])]
+    credits = (mean.credit for claim in claims for mean in claim.formula.directions)
+    notes = [_PROMISE, *dict.fromkeys(credit.note for credit in credits if credit.note)]
     return gathered(TITLE, delta, rows, [*held.assumptions, *_circumstances(trained, claims)], notes)
 
 

@@ -43,7 +43,7 @@ class _Sum:
 
 
 def _as_sum(trained: Trained, root: Node, sign: float = 1) -> _Sum | None:
-    """None if it has arrays in its sum."""
+    """Read a population expression as a sum; None if it is an array."""
     reached = walk([root], lambda each: () if isinstance(each.op, ops.Mean) else each.args)
     fixed = [each for each in reached if each.static and not each.statistical]
     values = Evaluator(Binding({}, trained.memory, trained.parameters)).values(fixed)
@@ -90,7 +90,7 @@ class _Part:
 
 
 class RowLagrangian:
-    """For a problem with no `refusal`. The binding holds the objective's table."""
+    """The per-row Lagrangian of a problem with no `refusal`. The binding holds the objective's table."""
 
     def __init__(
         self, trained: Trained, binding: Binding, draws: ops.Draws, declared: Mapping[str, Interval]
@@ -119,7 +119,7 @@ class RowLagrangian:
         self.notes = [looser] if unpriced else []
 
     def minima(self, draws: int, seed: int) -> Iterator[float]:
-        """Values of V; minus infinity for one that is not proved."""
+        """Draw values of V, the weighted minimum. One that is not proved is minus infinity."""
         floor = sum(part.floor for part in self._parts)
         columns, names = self._columns()
         statement = self._statement(names)
@@ -162,7 +162,7 @@ class RowLagrangian:
         return _Part(form, lookup[number], max(prices.values()) * min(floor, 0))
 
     def _floor(self, name: str, form: _Sum) -> float:
-        """It must hold at the unknown optimum, so for every model of the class."""
+        """Find the least that a row can give for any model of the class, since the optimum is unknown."""
         facts = population_facts(self._binding, list(form.means), fixed=False)
         total = Interval(form.constant, form.constant)
         for each, weight in form.means.items():

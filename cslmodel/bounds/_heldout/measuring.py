@@ -27,6 +27,7 @@ from .._claims.formulas import Formula, Mean
 from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
 from .._intervals.means import Ratio, Sample
+from .._intervals.methods import Method
 from .holdout import STREAM
 
 _APART = "estimated: No unit has rows in two of the groups that are compared, as none of these has."
@@ -36,14 +37,9 @@ class Measurement:
     """What each mean averages, row by row, from one pass over each table."""
 
     def __init__(
-        self,
-        binding: Binding,
-        declared: Mapping[str, ops.Draws],
-        roots: Sequence[Node],
-        *,
-        use_hoeffding: bool = False,
+        self, binding: Binding, declared: Mapping[str, ops.Draws], roots: Sequence[Node], method: Method
     ) -> None:
-        self.binding, self.declared, self.use_hoeffding = binding, declared, use_hoeffding
+        self.binding, self.declared, self.method = binding, declared, method
         #: What the bounds have taken from these rows to hold of the population.
         self.assumed: set[str] = set()
         self._units = {
@@ -168,28 +164,31 @@ class MeasuredReader(Reader):
 
     def ratio(self, top: Terms, bottom: Terms) -> Formula | None:
         scopes = {self.measurement.scope(place) for _, place in top + bottom}
-        if len(scopes) != 1 or not (top and bottom) or self.measurement.use_hoeffding:
+        if len(scopes) != 1 or not (top and bottom) or self.measurement.method.is_textbook:
             return None
         (above, above_range), (below, below_range) = self._summed(top), self._summed(bottom)
         if below_range.low < 0:
             return None
         scope = scopes.pop()
-        return Mean(self._ratio(scope, above, below, above_range, below_range), scope, "Gaffke")
+        return Mean(
+            self._ratio(scope, above, below, above_range, below_range),
+            scope,
+            self.measurement.method.for_means,
+        )
 
     def _mean(self, terms: Terms, scope: Scope) -> Mean:
         values, span = self._summed(terms)
-        mean, use_hoeffding = terms[0][1].node, self.measurement.use_hoeffding
+        mean, method = terms[0][1].node, self.measurement.method
         if self.measurement.declared[scope.distribution].unit is not None:
             # The mean over rows is the units' mean total over their mean number of rows.
             ratio = self._ratio(scope, values, np.ones(len(values)), span, Interval(1, 1))
             if mean not in self._apart:
                 parts = self.measurement.partition(mean)
                 self._apart[mean] = len(parts) == 1 or self.measurement.are_apart(parts, scope.distribution)
-            evidence = replace(ratio, suits_disc=self._apart[mean] and not use_hoeffding)
-            return Mean(evidence, scope, f"{'Hoeffding' if use_hoeffding else 'Gaffke'} on units")
-        is_rate = len(terms) == 1 and mean.args[0].event
-        method = "Hoeffding" if use_hoeffding else "Clopper-Pearson" if is_rate else "Gaffke"
-        return Mean(Sample(values, span.low, span.high, use_hoeffding), scope, method)
+            evidence = replace(ratio, suits_disc=self._apart[mean] and not method.is_textbook)
+            return Mean(evidence, scope, replace(method.for_means, name=f"{method.for_means.name} on units"))
+        credit = method.for_rates if len(terms) == 1 and mean.args[0].event else method.for_means
+        return Mean(Sample(values, span.low, span.high, method), scope, credit)
 
     def _ratio(
         self, scope: Scope, top: Floats, bottom: Floats, top_range: Interval, bottom_range: Interval
@@ -197,9 +196,7 @@ class MeasuredReader(Reader):
         draws = self.measurement.declared[scope.distribution]
         most_rows = 1 if draws.unit is None else draws.unit_rows or math.inf
         above, below = self.measurement.by_draw(scope, top, bottom)
-        return Ratio(
-            above, below, top_range, bottom_range, len(top), most_rows, self.measurement.use_hoeffding
-        )
+        return Ratio(above, below, top_range, bottom_range, len(top), most_rows, self.measurement.method)
 
     def _summed(self, terms: Terms) -> tuple[Floats, Interval]:
         total: Any = 0.0

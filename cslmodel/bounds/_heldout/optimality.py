@@ -26,8 +26,9 @@ from cslmodel._language.nodes import distributions
 from .._arguments import check_probability
 from .._claims.ranges import LossBound, declared_ranges
 from .._claims.verdicts import Levels, judged
+from .._intervals.methods import GAFFKE
 from .._report import Report, Row, gathered
-from .certify import GAFFKE, as_tested, measured, roots_of
+from .certify import as_tested, measured, roots_of
 from .holdout import Holdout
 from .lagrangian import RowLagrangian, refusal
 
@@ -83,7 +84,7 @@ def optimality(trained: Trained, data: Any, *, delta: float, loss_bound: LossBou
         _MEANING,
         "Each of the two bounds behind the gap spends half of delta.",
         *lagrangian.notes,
-        GAFFKE,
+        GAFFKE.note,
     ]
     return gathered(_TITLE, delta, [objective, optimum, gap], held.assumptions, notes)
 

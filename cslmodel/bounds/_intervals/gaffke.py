@@ -21,11 +21,20 @@ Floats = NDArray[np.float64]
 # At a point u: Pr[M > u] and the density. Both may be 0 where the tail is under `_NEGLIGIBLE`.
 Tail = Callable[[float], tuple[float, float]]
 
+#: The tails are accurate to about 1e-15, so a smaller level could not be met.
 SMALLEST_LEVEL = 1e-12
+#: A tail under this is taken for 0. It is far under any level.
 _NEGLIGIBLE = 1e-24
+#: Past so many values the spline, whose cost is quadratic, is slower than the contour.
 _MOST_FOR_SPLINE = 160
+#: The farthest values that `_condensed` keeps, and the Chebyshev points that stand for the rest.
 _KEPT, _NODES = 96, 24
+#: The most tangents that one call finds. More levels than this share them.
 _ANCHORS = 7
+#: How near a tangent's log-tail must be to its level's: for a level of its own, and for one that others share.
+_OWN_TOLERANCE, _SHARED_TOLERANCE = 1e-4, 0.2
+#: The contour ends where the integrand has fallen by this many nats, which is to rounding.
+_DEPTH = 32
 _GAUSS_POINTS, _GAUSS_WEIGHTS = legendre.leggauss(10)
 
 
@@ -50,10 +59,13 @@ class DirichletMean:
 
         A few levels are each met to about 1e-9 of M's deviation. Many share tangents, for about 1% of it.
         """
-        anchors, tolerance = np.unique(levels), 1e-4
+        anchors, tolerance = np.unique(levels), _OWN_TOLERANCE
         if len(anchors) > _ANCHORS:
             scores = np.linspace(z_score(anchors[0]), z_score(anchors[-1]), _ANCHORS)
-            anchors, tolerance = np.array([math.erfc(z / math.sqrt(2)) / 2 for z in scores]), 0.2
+            anchors, tolerance = (
+                np.array([math.erfc(z / math.sqrt(2)) / 2 for z in scores]),
+                _SHARED_TOLERANCE,
+            )
         deviation = math.sqrt(np.mean(self._values**2) / (len(self._values) + 1))
         bounds = np.full(len(levels), self._values[-1])
         offset = 0.0
@@ -65,7 +77,7 @@ class DirichletMean:
         return self._centre + self._scale * bounds
 
     def _tangent(self, level: float, point: float, tolerance: float) -> tuple[float, float, float]:
-        """Where the log-tail is near log(level), its value and slope: Newton's method within a bracket."""
+        """Find a point where the log-tail is near log(level), with its value and slope there, by Newton's method."""
         low, high = self._values[0], self._values[-1]
         tangent = (high, 0.0, -math.inf)  # true of any M, should no point give a better one
         for _ in range(100):
@@ -142,7 +154,7 @@ def _descent(gaps: Floats, orders: Floats) -> NDArray[np.complex128] | None:
 
     corners = [complex(saddle), saddle + 1j / math.sqrt(curvature)]
     height = -np.log1p(-saddle * gaps) @ weights
-    while -np.log(np.abs(1 - corners[-1] * gaps)) @ weights > height - 32:
+    while -np.log(np.abs(1 - corners[-1] * gaps)) @ weights > height - _DEPTH:
         s = corners[-1]
         gradient, bend, nearness = derivatives(s)
         length = min(8 / abs(gradient), 2.5 / math.sqrt(abs(bend)), 0.9 / nearness)

@@ -10,21 +10,23 @@ import numpy as np
 from cslmodel._atoms import Interval
 
 from .gaffke import SMALLEST_LEVEL, DirichletMean, Floats
+from .methods import AUTO, Method
 
+#: A staircase of so many steps reaches at most 0.6% past the disc that it covers.
 _DISC_STEPS = 128
 #: Rounding a bound up to a grid of so many steps costs about 2% of its width.
 _GRID_STEPS = 32
-
-
-def clopper_pearson(events: int, count: int, levels: Floats) -> Floats:
-    """Upper bounds on a rate, each wrong with at most its level's probability."""
-    from scipy.special import betainccinv
-
-    return np.ones_like(levels) if events == count else betainccinv(events + 1, count - events, levels)
+#: Multiples of a first guess at which a ratio's bound is sought. Past the last, the rows say nothing of use.
+_REACHES = 4.0 ** np.arange(8)
+#: The root finder's tolerance, as a share of that guess. Twice it is added, so that the bound errs upwards.
+_ROOT_TOLERANCE = 1e-6
 
 
 class Evidence(Protocol):
-    """What is known of one quantity of the population, which lies in [low, high] whatever the rows say."""
+    """What is known of one quantity of the population, which lies in [low, high] whatever the rows say.
+
+    A statistic with a bound of its own implements this. Its lower bounds are the upper bounds of `negated`.
+    """
 
     @property
     def count(self) -> int: ...
@@ -57,7 +59,7 @@ class Sample:
     values: Floats
     low: float
     high: float
-    use_hoeffding: bool = False
+    method: Method = AUTO
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", np.sort(self.values))
@@ -77,39 +79,28 @@ class Sample:
 
     @cached_property
     def negated(self) -> "Sample":
-        return Sample(-self.values[::-1], -self.high, -self.low, self.use_hoeffding)
+        return Sample(-self.values[::-1], -self.high, -self.low, self.method)
 
     @property
     def suits_disc(self) -> bool:
-        return not self.use_hoeffding  # whoever asks for that wants the textbook throughout
-
-    def lower(self, levels: Floats) -> Floats:
-        return -self.negated.upper(levels)
+        return not self.method.is_textbook
 
     def upper(self, levels: Floats) -> Floats:
         if self.count == 0 or self.high == math.inf or self.values[0] == self.high:
             return np.full(len(levels), self.high)
-        least = self.values[0]
-        below = int(np.searchsorted(self.values, self.high))
-        if not self.use_hoeffding and self.values[below - 1] == least:
-            # On two values, the upper one the bound itself, Gaffke's bound is Clopper and Pearson's.
-            return least + (self.high - least) * clopper_pearson(self.count - below, self.count, levels)
-        if self.use_hoeffding or levels.min() < SMALLEST_LEVEL:
-            widths = (self.high - self.low) * np.sqrt(-np.log(levels) / (2 * self.count))
-            return np.where(np.isinf(widths), widths, np.minimum(self.mean + widths, self.high))
-        return np.minimum(self._dirichlet_mean.exceeded_with(levels), self.high)
+        return self.method.upper(self, levels)
 
     def roughly(self, levels: Floats) -> Floats:
-        return self.upper(levels) if self.use_hoeffding else _normal(self.mean, self.error, levels)
+        return self.method.roughly(self, levels)
 
     def chance_above(self, point: float) -> float:
         """The least level at which Gaffke's bound is at most `point`."""
         if not self.values[0] < point < self.high < math.inf:
             return float(point < self.high)
-        return self._dirichlet_mean.chance_above(point)
+        return self.dirichlet_mean.chance_above(point)
 
     @cached_property
-    def _dirichlet_mean(self) -> DirichletMean:
+    def dirichlet_mean(self) -> DirichletMean:
         return DirichletMean(np.append(self.values, self.high))
 
 
@@ -129,7 +120,7 @@ class Ratio:
     #: The rows behind all the draws, and the most that one draw of the population can have.
     count: int
     most_rows: float = 1
-    use_hoeffding: bool = False
+    method: Method = AUTO
     suits_disc: bool = False
 
     @property
@@ -164,12 +155,12 @@ class Ratio:
         return bounds
 
     def roughly(self, levels: Floats) -> Floats:
-        return self.upper(levels) if self.use_hoeffding else _normal(self.mean, self.error, levels)
+        return self.method.roughly(self, levels)
 
     def _excess(self, ratio: float) -> Sample:
         span = (self.top_range - self.bottom_range.scaled(ratio)) * Interval(1, self.most_rows)
         values = (self.top - ratio * self.bottom).clip(span.low, span.high)
-        return Sample(values, span.low, span.high, self.use_hoeffding)
+        return Sample(values, span.low, span.high, self.method)
 
     def _upper(self, level: float) -> float:
         from scipy.optimize import brentq
@@ -182,17 +173,13 @@ class Ratio:
             return math.inf
         if excess(self.mean) <= 0:
             return self.mean
+        # The excess falls at about the mean of b; half as far again usually brackets the root.
         step = 1.5 * excess(self.mean) / (math.fsum(self.bottom) / len(self.bottom))
-        for reach in step * 4.0 ** np.arange(8 if math.isfinite(step) else 0):
+        for reach in step * _REACHES if math.isfinite(step) else ():
             if excess(self.mean + reach) < 0:
-                return brentq(excess, self.mean, self.mean + reach, xtol=1e-6 * step) + 2e-6 * step
+                tolerance = _ROOT_TOLERANCE * step
+                return brentq(excess, self.mean, self.mean + reach, xtol=tolerance) + 2 * tolerance
         return math.inf
-
-
-def _normal(mean: float, error: float, levels: Floats) -> Floats:
-    from scipy.special import ndtri
-
-    return mean - error * ndtri(levels)
 
 
 @cache

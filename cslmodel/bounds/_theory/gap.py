@@ -59,10 +59,11 @@ class Gap:
         approximation, sampling = gap_parts(self.distance, epsilon, self.lambda_norm, theorem)
         note = f"Approximation {approximation:.4g} + sampling {sampling:.4g}."
         objective, claim = self.readings[0]
+        vacuity = ""
         if objective.means and approximation + sampling >= objective.possible(claim.formula).width:
-            note += " Vacuous: it is wider than the objective's whole range."
+            vacuity = " Vacuous: it is wider than the objective's whole range."
         elif approximation + sampling >= abs(self.trained.value) > 0:
-            note += " Vacuous in practice: it is larger than the objective itself."
+            vacuity = " Vacuous in practice: it is larger than the objective itself."
         assumptions = self.assumptions
         if not self._is_convex():
             assumptions = [
@@ -74,7 +75,8 @@ class Gap:
             row,
             upper=approximation + sampling,
             count=min(counts, default=None),
-            note=note,
+            note=note + vacuity,
+            vacuous=bool(vacuity),
             assumptions=tuple(dict.fromkeys(assumptions)),
         )
 
@@ -100,7 +102,7 @@ class Gap:
         return lack_of_room(self.readings, simplified(self.trained.statement).constraints)
 
     def _is_convex(self) -> bool:
-        """In the models' outputs."""
+        """Whether the problem is convex in the models' outputs."""
         if self.trained.convex:
             return True
         facts = {

@@ -22,7 +22,7 @@ from .._report import Report, Row, gathered
 from .gap import Gap
 from .remeasuring import remeasured
 from .theorem import THEOREMS
-from .uniform import PASS_THE_TABLE, Setting, UniformReader
+from .uniform import PASS_THE_TABLE, VC_BOUND, Setting, UniformReader
 
 _RULE = Rule(lambda *_: False)
 _ASSUMED = (
@@ -63,7 +63,7 @@ def guarantee(
     readings = [(reader, claim) for reader in readers for claim in reader.claims()]
     gap = Gap(trained, readings, nu, lipschitz, lambda_norm)
     rows = [*map(gap.row, THEOREMS), *(_feasibility(trained, *each) for each in readings[1:])]
-    notes = [_VACUOUS] if any("Vacuous" in row.note for row in rows) else []
+    notes = [_VACUOUS] if any(row.vacuous for row in rows) else []
     assumed = [*_ASSUMED, *([ATTACKED] if any(reader.is_attacked for reader in readers) else [])]
     return gathered("Bounds from the training rows", delta, rows, assumed, notes)
 
@@ -91,16 +91,15 @@ def _feasibility(trained: Trained, reader: UniformReader, claim: Claim) -> Row:
         return replace(row, note=" ".join(dict.fromkeys(lacks)) or "No bound is known. Use certify.")
     delta = reader.setting.delta
     row = bounded(claim, _RULE, delta)
-    row = replace(
-        row, method=row.method.partition(",")[0]
-    )  # its epsilons hold together, with no further split
+    if formula.directions:  # the epsilons hold together, so no way of combining them is named
+        row = replace(row, method=VC_BOUND.name)
     if final := settled(row, claim, _RULE, Levels(delta, delta, delta), standing.tolerance):
         return final
     (side,) = claim.sides
     bound = row.upper if side > 0 else row.lower
-    notes = [ALWAYS] if is_always else []
+    vacuity = ""
     if side * bound >= side * edge(reader.possible(formula), side):
-        notes.append("Vacuous: it allows every value.")
+        vacuity = "Vacuous: it allows every value."
     elif abs(bound - row.estimate) > max(abs(claim.limit), abs(row.estimate)) > 0:
-        notes.append("Vacuous in practice: epsilon is larger than the limit itself.")
-    return replace(row, note=" ".join(notes))
+        vacuity = "Vacuous in practice: epsilon is larger than the limit itself."
+    return replace(row, note=f"{ALWAYS if is_always else ''} {vacuity}".strip(), vacuous=bool(vacuity))

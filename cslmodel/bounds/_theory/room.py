@@ -19,7 +19,8 @@ from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import Node, walk
 
-from .._claims.formulas import Combination, Formula, Largest, Mean, Spread
+from .._claims.formulas import Combination, Formula, Largest, Mean
+from .._claims.pairs import Spread
 from .._claims.reading import Claim
 from .uniform import UniformReader
 

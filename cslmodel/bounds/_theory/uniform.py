@@ -19,13 +19,16 @@ from cslmodel._language.nodes import Node, find, mean_parts
 from cslmodel._language.printing.text import describe
 
 from .._claims.exclusion import Scope
-from .._claims.formulas import Combination, Formula, Largest, Mean, Spread
+from .._claims.formulas import Combination, Formula, Largest, Mean
+from .._claims.pairs import Spread
 from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
+from .._intervals.methods import Credit
 from .capacity import Capacity, capacity
 from .theorem import feasibility
 
 PASS_THE_TABLE = "Pass the training table, as in bounds(data)."
+VC_BOUND = Credit("VC bound")
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class UniformReader(Reader):
         )
 
     def possible(self, formula: Formula) -> Interval:
-        """All that the formula could be, whatever the rows say."""
+        """Give the range of the formula, whatever the rows say."""
         return formula.enclosure(
             {mean: self.ranges[self.uniforms[mean].node].interval for mean in formula.directions}
         )
@@ -112,7 +115,7 @@ class UniformReader(Reader):
             if place not in self._means:
                 uniform, (value, condition, keys) = self._uniform(place), mean_parts(place.node)
                 scope = Scope(str(value.distribution), condition, keys, place.group)
-                self._means[place] = Mean(uniform, scope, "VC bound")
+                self._means[place] = Mean(uniform, scope, VC_BOUND)
                 self.uniforms[self._means[place]] = uniform
         return [(weight, self._means[place]) for weight, place in terms]
 
@@ -138,7 +141,7 @@ class UniformReader(Reader):
         )
 
     def _dimension(self, mean: Node) -> float | None:
-        """The d of a mean that the theorem covers. It records what it assumes, or what it lacks."""
+        """Find the VC dimension for a mean that the theorem covers, and record what that assumes or lacks."""
         value, condition, _ = mean_parts(mean)
         known, summary, trained = self.ranges[mean], self.setting.statistics[mean], self.setting.trained
         if known.doubt(summary):
