@@ -108,6 +108,7 @@ class Power(Atom):
 
     exponent: float
     name, text, precedence = "power", "{0} ** {self.exponent:g}", 8
+    formula = "{0} ^{self.exponent:g}"
 
     def value(self, x: Array) -> Array:
         return x**self.exponent

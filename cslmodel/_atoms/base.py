@@ -22,9 +22,10 @@ class Atom(Op):
     """A mathematical function. The defaults claim nothing, so leaving one out costs tightness, never truth."""
 
     name: ClassVar[str]
-    #: How it prints, as formats of the arguments and of `self`. The default is a call of `name`.
+    #: How it prints, as a format of the arguments and of `self`. The default is a call of `name`.
     text: ClassVar[str | None] = None
-    latex: ClassVar[str | None] = None
+    #: The format for LaTeX and MathML, where that differs. `printing/mathematics.py` lists its symbols.
+    formula: ClassVar[str | None] = None
     #: Of an operator, in Python's order; anything else binds tightest.
     precedence: ClassVar[int] = 9
     #: It acts on each entry alone, and a scalar argument is repeated.

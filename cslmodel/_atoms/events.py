@@ -38,7 +38,7 @@ class Compare(_Event):
 class AsEvent(_Event):
     """A column used as an event, which it is once its values are checked."""
 
-    name, text, latex, label = "event", "{0}", "{0}", 0
+    name, text, label = "event", "{0}", 0
 
     def value(self, x: Array) -> Array:
         return x
@@ -49,28 +49,28 @@ class AsEvent(_Event):
 
 
 class Not(_Event):
-    name, text, latex, precedence = "not", "~{0}", r"\neg {0}", 7
+    name, text, precedence = "not", "~{0}", 7
 
     def value(self, a: Array) -> Array:
         return 1 - a
 
 
 class And(_Event):
-    name, text, latex, precedence = "and", "{0} & {1}", r"{0} \wedge {1}", 4
+    name, text, precedence = "and", "{0} & {1}", 4
 
     def value(self, a: Array, b: Array) -> Array:
         return a * b
 
 
 class Or(_Event):
-    name, text, latex, precedence = "or", "{0} | {1}", r"{0} \vee {1}", 3
+    name, text, precedence = "or", "{0} | {1}", 3
 
     def value(self, a: Array, b: Array) -> Array:
         return a + b - a * b
 
 
 class Xor(_Event):
-    name, text, latex, precedence = "differ", "{0} != {1}", r"{0} \neq {1}", 1
+    name, text, precedence = "differ", "{0} != {1}", 1
 
     def value(self, a: Array, b: Array) -> Array:
         return a + b - 2 * a * b
@@ -123,7 +123,6 @@ class Top(_Event):
     """`argmax(scores) == label`."""
 
     name, text, precedence, elementwise, step, label = "top", "argmax({0}) == {1}", 1, False, True, 1
-    latex = r"\mathrm{{argmax}}\left({0}\right) = {1}"
 
     def check(self, shapes: Sequence[Shape]) -> None:
         Argmax().check(shapes)
@@ -144,7 +143,6 @@ class SameTop(_Event):
     """`argmax(a) == argmax(b)`."""
 
     name, text, precedence, elementwise, step = "same_top", "argmax({0}) == argmax({1})", 1, False, True
-    latex = r"\mathrm{{argmax}}\left({0}\right) = \mathrm{{argmax}}\left({1}\right)"
 
     def check(self, shapes: Sequence[Shape]) -> None:
         Argmax().check(shapes)

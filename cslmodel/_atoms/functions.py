@@ -29,7 +29,7 @@ class _Increasing(Atom):
 
 
 class Exp(_Increasing):
-    name, twin, bend, latex = "exp", "exp", Curvature.CONVEX, r"\exp\left({0}\right)"
+    name, twin, bend = "exp", "exp", Curvature.CONVEX
 
     def value(self, x: Array) -> Array:
         return namespace(x).exp(x)
@@ -42,7 +42,7 @@ class Exp(_Increasing):
 
 
 class Log(_Increasing):
-    name, twin, bend, latex = "log", "log", Curvature.CONCAVE, r"\log\left({0}\right)"
+    name, twin, bend = "log", "log", Curvature.CONCAVE
 
     def value(self, x: Array) -> Array:
         return namespace(x).log(x)
@@ -55,7 +55,7 @@ class Log(_Increasing):
 
 
 class Sigmoid(_Increasing):
-    name, latex = "sigmoid", r"\sigma\left({0}\right)"
+    name, formula = "sigmoid", r"\sigma({0})"
 
     def value(self, x: Array) -> Array:
         return sigmoid(x)
@@ -104,14 +104,14 @@ class Relu(_Increasing):
 
 
 class Maximum(_Increasing):
-    name, twin, bend, latex = "maximum", "maximum", Curvature.CONVEX, r"\max\left({0}, {1}\right)"
+    name, twin, bend, formula = "maximum", "maximum", Curvature.CONVEX, "max({0}, {1})"
 
     def value(self, a: Array, b: Array) -> Array:
         return namespace(a).maximum(a, b)
 
 
 class Minimum(_Increasing):
-    name, twin, bend, latex = "minimum", "minimum", Curvature.CONCAVE, r"\min\left({0}, {1}\right)"
+    name, twin, bend, formula = "minimum", "minimum", Curvature.CONCAVE, "min({0}, {1})"
 
     def value(self, a: Array, b: Array) -> Array:
         return namespace(a).minimum(a, b)
@@ -122,7 +122,6 @@ class Clip(_Increasing):
     low: float
     high: float
     name, text = "clip", "clip({0}, {self.low:g}, {self.high:g})"
-    latex = r"\mathrm{{clip}}\left({0}, {self.low:g}, {self.high:g}\right)"
 
     def value(self, x: Array) -> Array:
         return namespace(x).clip(x, self.low, self.high)
@@ -154,7 +153,7 @@ class _Even(Atom):
 
 
 class Abs(_Even):
-    name, latex = "abs", r"\left|{0}\right|"
+    name, formula = "abs", r"\vert {0} \vert"
 
     def value(self, x: Array) -> Array:
         return abs(x)
@@ -175,7 +174,6 @@ class Huber(_Even):
 
     threshold: float
     name, text = "huber", "huber({0}, {self.threshold:g})"
-    latex = r"\mathrm{{huber}}_{{{self.threshold:g}}}\left({0}\right)"
 
     def value(self, x: Array) -> Array:
         inner = namespace(x).clip(x, -self.threshold, self.threshold)

@@ -138,7 +138,6 @@ class Pinball(Atom):
 
     quantile: float
     name, text, bend = "pinball_loss", "pinball_loss({0}, {1}, {self.quantile:g})", Curvature.CONVEX
-    latex = r"\mathrm{{pinball}}_{{{self.quantile:g}}}\left({0}, {1}\right)"
 
     def value(self, prediction: Array, target: Array) -> Array:
         under = target - prediction
@@ -170,7 +169,7 @@ class KullbackLeibler(Atom):
     """KL(p_a || p_b) from two scores. It is convex in the second alone."""
 
     name, elementwise = "kl_logits", False
-    latex = r"\mathrm{{KL}}\left({0} \,\Vert\, {1}\right)"
+    formula = r"KL({0} \Vert {1})"
 
     def check(self, shapes: Sequence[Shape]) -> None:
         if shapes[0] != shapes[1] or len(shapes[0]) > 1:
@@ -203,7 +202,7 @@ class KullbackLeibler(Atom):
 
 
 class Entropy(Atom):
-    name, elementwise, latex = "entropy_logits", False, r"\mathrm{{H}}\left({0}\right)"
+    name, elementwise, formula = "entropy_logits", False, "H({0})"
 
     def check(self, shapes: Sequence[Shape]) -> None:
         if len(shapes[0]) > 1:

@@ -76,7 +76,7 @@ class LogSumExp(_Reduction):
 
 
 class SumSquares(_Reduction):
-    name, bend, latex = "sum_squares", Curvature.CONVEX, r"\left\Vert {0}\right\Vert_2^2"
+    name, bend, formula = "sum_squares", Curvature.CONVEX, r"\Vert {0} \Vert ^2"
 
     def value(self, x: Array) -> Array:
         return flat(x * x).sum(1)
@@ -102,7 +102,7 @@ class Norm(_Reduction):
 
     p: float
     name, bend, text = "norm", Curvature.CONVEX, "norm({0}, {self.p:g})"
-    latex = r"\left\Vert {0}\right\Vert_{{{self.p:g}}}"
+    formula = r"\Vert {0} \Vert _{self.p:g}"
 
     def value(self, x: Array) -> Array:
         return namespace(x).linalg.vector_norm(flat(x), ord=self.p, axis=1)
@@ -148,7 +148,7 @@ Key = int | tuple[int | None, int | None, int | None]
 @dataclass(frozen=True)
 class Index(_Reduction):
     key: tuple[Key, ...]
-    name, bend, text, latex = "index", Curvature.AFFINE, "{0}[{self.written}]", "{{{0}}}_{{{self.written}}}"
+    name, bend, text, formula = "index", Curvature.AFFINE, "{0}[{self.written}]", "{0} _{self.written}"
 
     @property
     def written(self) -> str:
@@ -205,7 +205,7 @@ def _as_matrices(a: Shape, b: Shape) -> tuple[Shape, Shape]:
 
 
 class MatMul(Multiply):
-    name, text, latex, elementwise = "matmul", "{0} @ {1}", r"{0} \cdot {1}", False
+    name, text, elementwise = "matmul", "{0} @ {1}", False
 
     def check(self, shapes: Sequence[Shape]) -> None:
         a, b = _as_matrices(*shapes)

@@ -57,7 +57,7 @@ class Comparison:
 
     @property
     def excess(self) -> Node:
-        """What must be at most 0, or exactly 0 for `==`."""
+        """The difference of the sides that must be at most 0, or exactly 0 for `==`."""
         sides = (self.right, self.left) if self.sense == ">=" else (self.left, self.right)
         return node(Subtract(), *sides)
 
@@ -85,13 +85,21 @@ class Statement:
 
     @property
     def roots(self) -> list[Node]:
-        """Everything that training evaluates."""
+        """The nodes that training evaluates."""
         return [self.objective, *(root for each in self.constraints.values() for root in each.roots)]
 
     @property
     def all_roots(self) -> list[Node]:
-        """Those, and what `predict` evaluates."""
+        """The nodes that training and `predict` evaluate."""
         return [*self.roots, *([self.predict] if self.predict else [])]
+
+    @property
+    def written(self) -> list[Node]:
+        """The expressions that the user wrote, in the order in which they are printed."""
+        sides = [
+            side for each in self.constraints.values() for side in (each.left, each.right, each.condition)
+        ]
+        return [root for root in (self.objective, *sides, self.predict) if root]
 
     def rewritten(self, change: Callable[[Sequence[Node]], Sequence[Node]]) -> Statement:
         """Pass all the nodes through `change` at once, so that what they share is visited once."""

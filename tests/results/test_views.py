@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 import cslmodel as csl
 from cslmodel import E, Maximize, Minimize, P, Problem
 from cslmodel._display.text import text_table
+from cslmodel._language.printing.mathml import MathML
 from cslmodel._results.views import intervals
-from cslmodel._results.views.mathml import Typesetter
 from cslmodel.bounds._report import Row
 
 pytestmark = pytest.mark.filterwarnings("ignore::cslmodel.CslWarning", "ignore:Glyph .* missing")
@@ -243,16 +243,16 @@ class TestPage:
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [
-        ((D["a"] + D["b"]) * -D["c"], "(a+b)⋅−c"),  # noqa: RUF001
+        ((D["a"] + D["b"]) * -D["c"], "(a+b)⋅(−c)"),  # noqa: RUF001
         (D["a"] - (D["b"] - 1e-7), "a−(b−10−7)"),  # noqa: RUF001
         ((D["a"] / 2) ** 3, "(a/2)3"),
         (2 * ~(D["k"] == "x"), "2⋅(k≠“x”)"),
         (P[D["a"] >= 1].given(D["k"].isin([1, 2])), "ℙ[a≥1∣k∈{1,2}]"),  # noqa: RUF001
-        (csl.huber(D["a"], 0.5) + csl.clip(D["a"], -1, 1), "huber(a,0.5)+clip(a,-1,1)"),
+        (csl.huber(D["a"], 0.5) + csl.clip(D["a"], -1, 1), "huber(a,0.5)+clip(a,−1,1)"),  # noqa: RUF001
     ],
 )
 def test_mathematics_keeps_its_brackets(expression, expected):
-    assert Page(Typesetter([expression._node])(expression._node)).text == expected
+    assert Page(MathML([expression._node])(expression._node)).text == expected
 
 
 @pytest.mark.parametrize("sense", ["<=", ">="])

@@ -13,6 +13,8 @@ from cslmodel._display.markup import Markup, bullets, element, joined
 from cslmodel._display.text import first
 from cslmodel._language.models import Linear, Model, Owner, owners
 from cslmodel._language.ops import Encoding, Unknown
+from cslmodel._language.printing.mathml import MathML
+from cslmodel._language.printing.notation import Field, Phrase, feature_letter
 from cslmodel._language.printing.text import statement_text
 from cslmodel.bounds import Report
 from cslmodel.bounds._display import label, number
@@ -21,7 +23,6 @@ from cslmodel.bounds._report import Row, worst_first
 from ..redaction import redacted, redacted_certificate
 from ..versions import versions
 from . import intervals, wording
-from .mathml import Typesetter, feature_letter
 
 #: Of the groups of one constraint. The worst are drawn, and the rest are counted.
 _MOST_GROUPS = 25
@@ -106,22 +107,24 @@ def _banner(trained: Trained, certificate: Report | None) -> Markup:
 
 def _problem(trained: Trained) -> list[Markup]:
     statement = trained.statement
-    sides = [
-        side for each in statement.constraints.values() for side in (each.left, each.right, each.condition)
-    ]
-    roots = [root for root in (statement.objective, *sides, statement.predict) if root is not None]
-    typeset = Typesetter(roots)
+    roots = statement.written
+    mathml = MathML(roots)
+
+    def typeset(field: Field) -> Markup:
+        return element("span", Markup(mathml(field)), class_="formula")
+
     lines = [("maximize" if statement.maximize else "minimize", typeset(statement.objective))]
     for index, (name, each) in enumerate(statement.constraints.items()):
         scope = ", in every row" if each.per_row else ", in every group" if each.excess.keys else ""
-        where = ("where", each.condition) if each.condition else ()
-        formula = typeset(each.left, each.sense, each.right, *where)
+        text = f"{{0}} {each.sense} {{1}}" + (" {2} {3}" if each.condition else "")
+        where = "\N{EM SPACE}where\N{EN SPACE}"
+        formula = typeset(Phrase(text, [each.left, each.right, where, each.condition or []]))
         lines.append(("" if index else "subject to", joined([formula, element("small", name + scope)])))
     if statement.predict:
         lines.append(("predict", typeset(statement.predict)))
     legend: list[str] = [
-        joined([element("math", feature_letter(name)), _features_text(encoding, trained)])
-        for encoding, name in typeset.features.items()
+        joined([Markup(mathml(feature_letter(name))), _features_text(encoding, trained)])
+        for encoding, name in mathml.features.items()
     ]
     legend += first([_owner_text(each) for each in owners(roots)], 20, "and {} more models and variables")
     lines.append(("where", joined(element("div", entry) for entry in legend)))
