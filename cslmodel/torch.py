@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -13,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
+from cslmodel._codecs import listed
 from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.judging import judge
 from cslmodel._compiler.program import Program
 from cslmodel._compiler.provenance import fingerprints
-from cslmodel._data import Fingerprint
+from cslmodel._data import FINGERPRINT, Fingerprint
 from cslmodel._errors import DataError, ModelingError, kind_of, suggestion
 from cslmodel._evaluation.fitting import bind_trained, sources, tables_for
 from cslmodel._language.distributions import Distribution
@@ -221,11 +221,11 @@ class Lagrangian(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         """The tables' fingerprints travel with the weights, as bytes, since some formats hold only tensors."""
-        text = json.dumps([each.to_json() for each in self._trained_on()])
+        text = listed(FINGERPRINT).dumps(self._trained_on())
         return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
-        loaded = map(Fingerprint.from_json, json.loads(state.to("cpu", torch.uint8).numpy().tobytes()))
+        loaded = listed(FINGERPRINT).loads(state.to("cpu", torch.uint8).numpy().tobytes())
         self._fingerprints = list(dict.fromkeys([*self._fingerprints, *loaded]))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:

@@ -11,8 +11,8 @@ import cslmodel
 
 ROOT = Path(cslmodel.__file__).parent
 LAYERS = [
-    "_errors", "_display", "_atoms", "_language", "_data", "_models", "_evaluation", "_compiler", "backends", "bounds",
-    "_results", "_workflows", "_problem", "torch", "datasets",
+    "_errors", "_display", "_files", "_codecs", "_atoms", "_data", "_language", "_models", "_evaluation", "_compiler",
+    "backends", "bounds", "_results", "_workflows", "_problem", "torch", "datasets",
 ]  # fmt: skip
 
 

@@ -1,13 +1,12 @@
 """Honest tables against the guards on training rows, copies, identifiers and units. None may be refused."""
 
-import json
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 
 import cslmodel as csl
-from cslmodel._data import Fingerprint, as_table, fingerprint, repeats, share_rows
+from cslmodel._data import FINGERPRINT, as_table, fingerprint, repeats, share_rows
 
 GUARDS = ("matches", "overlaps", "share_rows", "repeats", "shares_units")
 
@@ -82,7 +81,7 @@ def _refusing(both, trained, rng):
     both = both.assign(visitor=rng.permutation(len(both)))
     train, test = as_table(both[:trained]), as_table(both[trained:])
     marks = [fingerprint(train, columns, features=columns[:-1], unit=unit) for unit in (None, "visitor")]
-    marks += [Fingerprint.from_json(json.loads(json.dumps(mark.to_json()))) for mark in marks]
+    marks += [FINGERPRINT.loads(FINGERPRINT.dumps(mark)) for mark in marks]
     refused = (
         any(mark.matches(test) for mark in marks),
         any(mark.overlaps(test) for mark in marks),

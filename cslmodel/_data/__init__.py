@@ -1,18 +1,24 @@
 """Tables as people have them, the encoder behind `features`, and fingerprints of training rows."""
 
 from .columns import Level, Name
+from .features.base import Basis, Derived, Feature
 from .features.design import CategoricalBlock, Design, NumericBlock
-from .features.encoder import Encoder
-from .fingerprints import Fingerprint, fingerprint
+from .features.encoder import ENCODER, Encoder
+from .fingerprints import FINGERPRINT, Fingerprint, fingerprint
 from .hashing import digest
 from .overlap import share_rows
 from .repeats import repeating_identifier, repeats
 from .table import Table, as_table, is_table
 
 __all__ = [
+    "ENCODER",
+    "FINGERPRINT",
+    "Basis",
     "CategoricalBlock",
+    "Derived",
     "Design",
     "Encoder",
+    "Feature",
     "Fingerprint",
     "Level",
     "Name",

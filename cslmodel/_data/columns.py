@@ -123,6 +123,11 @@ def number_levels(values: Array) -> tuple[Level, ...]:
     return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in values.tolist())
 
 
+def is_of_one_kind(levels: Sequence[Level]) -> bool:
+    """Whether the levels are all text or all numbers, and so can be sorted."""
+    return len({isinstance(level, str) for level in levels}) < 2
+
+
 def recode(codes: Array, values: Sequence[Any], declared: bool = False) -> Levels:
     """Codes into any list of plain values, as codes into the sorted values that occur."""
     used = set(values)
@@ -193,7 +198,7 @@ def _from_arrow(name: Name, column: Any) -> Numbers | Levels:
 
 
 def _from_narwhals(name: Name, column: Any) -> Numbers | Levels:
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     series = nw.from_native(column, series_only=True)
     declared = series.dtype in (nw.Categorical, nw.Enum)

@@ -8,14 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from cslmodel._codecs import (
+    FINITE,
+    FLAG,
+    NAME,
+    TEXT,
+    Codec,
+    Context,
+    between,
+    fields,
+    listed,
+    optional,
+    row,
+    typed,
+)
+
 from .checksums import Checksum, checksum
 from .columns import Array, Name
-from .features.kinds import is_list_of
 from .filters import Filter, distinct_values
-from .fingerprints_format_1 import Sketch, check, integers
+from .fingerprints_format_1 import SKETCH, Sketch
 from .hashing import CELL_BUDGET, MOST_COLUMNS, chosen_cells, column_hashes, hash_rows
 from .identifiers import unit_hashes
-from .overlap import Part, Seen, remember_rows
+from .overlap import MOST_DECIMALS, Part, Seen, remember_rows
 from .table import Table
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
@@ -78,38 +92,6 @@ class Fingerprint:
             return self.units.holds_many(units, natural=0)
         return bool(np.isin(units, self.exact_units, assume_unique=True).any())
 
-    def to_json(self) -> dict[str, Any]:
-        common = {"columns": list(self.columns), "rows": self.rows}
-        if self.format_1:
-            return common | self.format_1.to_json()
-        return common | {
-            "checksums": [[name, cells, list(sums)] for name, cells, sums in self.hashed],
-            "whole": list(self.whole or ()),
-            "filters": [
-                [list(map(list, seen.view)), _text(seen.filter), seen.natural, seen.natural_if_independent]
-                for seen in self.seen
-            ],
-            "units": [[self.unit, _text(self.units)]] if self.units else [],
-        }
-
-    @classmethod
-    def from_json(cls, saved: Any) -> "Fingerprint":
-        check(isinstance(saved, dict) and is_list_of(saved.get("columns"), str, int), "columns")
-        columns = tuple(saved["columns"])
-        (rows,) = integers([saved.get("rows")], "rows", 1, 2**53)
-        if "sketch" in saved:
-            return cls(columns, rows, format_1=Sketch.from_json(saved))
-        hashed = tuple(
-            (*_column(name, cells, columns, "checksums"), _checksum(sums))
-            for name, cells, sums in _entries(saved.get("checksums"), 3, "checksums")
-        )
-        seen = tuple(_seen(entry, columns) for entry in _entries(saved.get("filters"), 4, "filters"))
-        unit, units = None, None
-        for unit, text in _entries(saved.get("units"), 2, "units"):
-            check(type(unit) in (str, int), "units")
-            units = _filter(text, "units")
-        return cls(columns, rows, hashed, _checksum(saved.get("whole")), seen, unit, units)
-
 
 def fingerprint(
     table: Table, columns: Iterable[Name], *, features: Iterable[Name] = (), unit: Name | None = None
@@ -144,37 +126,52 @@ def _units(table: Table, unit: Name) -> Array:
     return hashes[hashes != 0]
 
 
-def _text(kept: Filter) -> str:
-    return base64.b64encode(kept.bits).decode()
+def _fits(mark: Fingerprint) -> bool:
+    entries: list[tuple[Any, ...]] = [*mark.hashed, *(part for seen in mark.seen for part in seen.view)]
+    entries += mark.format_1.hashed if mark.format_1 else ()
+    is_small = max(len(mark.hashed), len(mark.seen), *(len(seen.view) for seen in mark.seen)) <= MOST_COLUMNS
+    return is_small and {entry[0] for entry in entries} <= set(mark.columns)
 
 
-def _filter(text: Any, where: str) -> Filter:
-    check(isinstance(text, str) and len(text) % 4 == 0 and bool(_BASE64.fullmatch(text)), where)
-    return Filter(base64.b64decode(text))
+def _as_fields(mark: Fingerprint) -> dict[str, Any]:
+    units = [(mark.unit, mark.units)] if mark.units else []
+    return vars(mark) | {"checksums": mark.hashed, "filters": mark.seen, "units": units}
 
 
-def _entries(saved: Any, length: int, where: str) -> list[list[Any]]:
-    check(is_list_of(saved, list) and len(saved) <= MOST_COLUMNS, where)
-    check(all(len(entry) == length for entry in saved), where)
-    return list(saved)
+def _as_fingerprint(saved: dict[str, Any]) -> Fingerprint:
+    kept = (saved[name] for name in ("columns", "rows", "checksums", "whole", "filters"))
+    return Fingerprint(*kept, *(saved["units"][0] if saved["units"] else ()))
 
 
-def _column(name: Any, cells: Any, columns: tuple[Name, ...], where: str) -> tuple[Name, int]:
-    check(type(name) in (str, int) and name in columns, where)
-    return name, integers([cells], where, 1, CELL_BUDGET)[0]
+def _write(mark: Fingerprint, context: Context) -> Any:
+    if mark.format_1:
+        return SKETCH.write(vars(mark.format_1) | {"columns": mark.columns}, context)
+    return _CURRENT.write(mark, context)
 
 
-def _checksum(saved: Any) -> Checksum:
-    check(isinstance(saved, list) and len(saved) == 3 and type(saved[1]) is bool, "checksums")
-    integers([saved[0], 0 if saved[2] is None else saved[2]], "checksums", 0, 2**32)
-    return Checksum(*saved)
+def _read(saved: Any, context: Context) -> Fingerprint:
+    if "sketch" not in typed(saved, dict):
+        return _CURRENT.read(saved, context)
+    found = SKETCH.read(saved, context)
+    return Fingerprint(found.pop("columns"), found["rows"], format_1=Sketch(**found))
 
 
-def _seen(entry: list[Any], columns: tuple[Name, ...]) -> Seen:
-    parts, text, *chances = entry
-    check(is_list_of(chances, float, int) and all(0 < chance <= 1 for chance in chances), "filters")
-    view = []
-    for name, cells, decimals in _entries(parts, 3, "filters"):
-        integers([0 if decimals is None else decimals], "filters", -30, 30)
-        view.append(Part(*_column(name, cells, columns, "filters"), decimals))
-    return Seen(tuple(view), _filter(text, "filters"), *chances)
+_CELLS = between(1, CELL_BUDGET)
+_CHANCE = FINITE.where(lambda chance: 0 < chance <= 1, "it is no probability")
+_CHECKSUM = row(between(0, 2**32), FLAG, optional(between(0, 2**32))).converted(tuple, Checksum._make)
+_FILTER = TEXT.where(
+    lambda text: len(text) % 4 == 0 and _BASE64.fullmatch(text), "it is not base64"
+).converted(lambda kept: base64.b64encode(kept.bits).decode(), lambda text: Filter(base64.b64decode(text)))
+_PART = row(NAME, _CELLS, optional(between(-MOST_DECIMALS, MOST_DECIMALS))).converted(tuple, Part._make)
+_SEEN = row(listed(_PART), _FILTER, _CHANCE, _CHANCE).converted(
+    lambda seen: vars(seen).values(), lambda saved: Seen(*saved)
+)
+_CURRENT = fields(
+    columns=listed(NAME),
+    rows=between(1, 2**53),
+    checksums=listed(row(NAME, _CELLS, _CHECKSUM)),
+    whole=_CHECKSUM,
+    filters=listed(_SEEN),
+    units=listed(row(NAME, _FILTER)),
+).converted(_as_fields, _as_fingerprint)
+FINGERPRINT = Codec(_write, _read).where(_fits, "it has too many columns, or one that it does not list")

@@ -1,18 +1,22 @@
 """Fingerprints as files of format 1 hold them: sums of hashes, and a count sketch of the rows that occurred once."""
 
 import math
+import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from cslmodel._codecs import COUNT, NAME, TEXT, between, fields, listed, row
+
 from .columns import Array, Name
-from .features.kinds import expect, is_list_of
 from .filters import distinct_values, generous
 from .hashing import CELL_BUDGET, MOST_COLUMNS, column_hashes, hash_rows, total
 from .table import Table
 
-_BUCKETS = 2048
+_BUCKETS = 2048  # fixed by the format
+# The sketch's count of shared rows is roughly normal. A table is refused once that count is this many standard
+# deviations above the natural one, and is also this share of the smaller table.
+_DEVIATIONS, _LEAST_SHARE = 6, 0.05
 
 
 @dataclass(frozen=True)
@@ -43,45 +47,25 @@ class Sketch:
         repeated = float((counts[:_BUCKETS] - counts[_BUCKETS:]) @ np.array(self.sketch, float))
         natural = len(table) * 2 * generous(self.doubles) / self.rows
         variance = natural + (self.singles * len(distinct) + min(natural, self.singles) ** 2) / _BUCKETS
-        return repeated - natural > max(6 * math.sqrt(variance) + 4, 0.05 * min(self.rows, len(table)))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "hashed": [[name, cells, f"{summed:016x}", list(p)] for name, cells, summed, p in self.hashed],
-            "total": f"{self.total:016x}",
-            "singles": self.singles,
-            "doubles": self.doubles,
-            "sketch": list(self.sketch),
-        }
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Sketch":
-        """Read the fields beside `columns` and `rows`, which the caller has checked."""
-        rows = saved["rows"]
-        singles, doubles = integers([saved.get("singles"), saved.get("doubles")], "singles", 0, rows)
-        sketch = integers(saved.get("sketch"), "sketch", -rows, rows)
-        check(len(sketch) in (0, _BUCKETS), "sketch")
-        check(is_list_of(saved.get("hashed"), list) and len(saved["hashed"]) <= MOST_COLUMNS, "hashed")
-        hashed = []
-        for entry in saved["hashed"]:
-            check(len(entry) == 4 and type(entry[0]) in (str, int) and entry[0] in saved["columns"], "hashed")
-            (cells,) = integers([entry[1]], "hashed", 1, CELL_BUDGET)
-            hashed.append((entry[0], cells, _total(entry[2]), integers(entry[3], "hashed", 0, 2**32)))
-        return cls(rows, tuple(hashed), _total(saved.get("total")), singles, doubles, sketch)
+        noise = _DEVIATIONS * math.sqrt(variance) + 4
+        return repeated - natural > max(noise, _LEAST_SHARE * min(self.rows, len(table)))
 
     def _hashes(self, table: Table) -> Array:
         return hash_rows(table, {name: cells for name, cells, _, probes in self.hashed if not probes})
 
 
-def check(condition: bool, field: str) -> None:
-    expect(condition, "fingerprint", f"its field {field!r} is missing or malformed")
-
-
-def integers(values: Any, field: str, low: int, high: int) -> tuple[int, ...]:
-    check(is_list_of(values, int) and all(low <= value <= high for value in values), field)
-    return tuple(values)
-
-
-def _total(text: Any) -> int:
-    check(isinstance(text, str) and len(text) == 16 and set(text) <= set("0123456789abcdef"), "total")
-    return int(text, 16)
+_TOTAL = TEXT.where(re.compile("[0-9a-f]{16}").fullmatch, "it is no sum").converted(
+    "{:016x}".format, lambda text: int(text, 16)
+)
+SKETCH = fields(
+    columns=listed(NAME),
+    rows=between(1, 2**53),
+    hashed=listed(row(NAME, between(1, CELL_BUDGET), _TOTAL, listed(between(0, 2**32)))),
+    total=_TOTAL,
+    singles=COUNT,
+    doubles=COUNT,
+    sketch=listed(between(-(2**53), 2**53)),
+).where(
+    lambda saved: len(saved["sketch"]) in (0, _BUCKETS) and len(saved["hashed"]) <= MOST_COLUMNS,
+    "it has the wrong size",
+)

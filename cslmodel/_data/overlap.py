@@ -27,6 +27,7 @@ from .table import Table
 
 _ROUNDED_CELLS = 4  # each one more is another chance for a rounded copy to fall on the other side of a step
 _STEPS = 30  # at least so many lie between the quartiles of a rounded cell
+MOST_DECIMALS = 30  # about the range of the float32 that cells are hashed as
 _GAIN = 1.2  # a further filter must hold so many times the rows of the last
 
 
@@ -135,7 +136,7 @@ def _decimals(values: Array) -> int:
     if len(distinct) < _STEPS:
         return 2
     width = float(distinct[3 * len(distinct) // 4]) - float(distinct[len(distinct) // 4])
-    return int(np.clip(np.ceil(math.log10(_STEPS) - math.log10(width)), -30, 30))
+    return int(np.clip(np.ceil(math.log10(_STEPS) - math.log10(width)), -MOST_DECIMALS, MOST_DECIMALS))
 
 
 def _has(table: Table, view: Sequence[Part]) -> bool:

@@ -6,6 +6,7 @@ A certificate may group by columns that training never read, and must notice a g
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
@@ -14,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
+from cslmodel._codecs import COUNT, LEVELS, NAME, TEXT, expect, fields, listed, row
 from cslmodel._data import Level, Name, Table
-from cslmodel._data.columns import Levels, Numbers, number_levels
+from cslmodel._data.columns import Levels, Numbers, is_of_one_kind, number_levels
 from cslmodel._data.disclosure import FEWEST_ROWS, common_among
-from cslmodel._errors import DataError
 
 #: One level of each of several columns.
 Cell = tuple[Level, ...]
@@ -48,7 +49,7 @@ class Tally:
 class Census:
     """In memory it answers exactly, for any columns. A saved one names only the cells that many rows shared."""
 
-    #: The rows' codes, which `to_json` never writes.
+    #: The rows' codes, which are never saved.
     columns: Mapping[Name, Levels] = field(default_factory=dict, repr=False)
     #: What was read from a file. Each key is in the order of `_ordered`.
     tallies: Mapping[tuple[Name, ...], Tally] = field(default_factory=dict, repr=False)
@@ -94,38 +95,6 @@ class Census:
         tally = self.tally([name])
         return () if tally is None else tuple(sorted(level for (level,) in tally.cells))
 
-    def to_json(self) -> dict[str, Any]:
-        """Each column's common levels, and for each tally a bit for each of their combinations."""
-        saved = Census(tallies=dict(self._disclosed())) if self.columns else self
-        levels = {names[0]: saved.levels(names[0]) for names in saved.tallies if len(names) == 1}
-        position = {name: index for index, name in enumerate(levels)}
-        tallies = []
-        for names, tally in saved.tallies.items():
-            possible = product(*(levels[name] for name in names)) if tally.cells else ()
-            bits = sum(1 << index for index, cell in enumerate(possible) if cell in tally.cells)
-            tallies.append([[position[name] for name in names], tally.count, f"{bits:x}"])
-        return {"columns": [[name, list(each)] for name, each in levels.items()], "tallies": tallies}
-
-    @staticmethod
-    def from_json(saved: Any) -> Census:
-        """Read what `to_json` wrote. Anything else raises `DataError`."""
-        try:
-            columns = [_checked_column(*column) for column in saved["columns"]]
-            tallies = {}
-            for positions, count, mask in saved["tallies"]:
-                names, levels = zip(*(columns[position] for position in positions), strict=True)
-                bits = int(mask, 16)
-                too_many = bits and math.prod(map(len, levels)) > _MOST_NAMED_CELLS
-                if too_many or type(count) is not int or names != _ordered(names):
-                    raise ValueError
-                possible = product(*levels) if bits else ()
-                tallies[names] = Tally(frozenset(c for i, c in enumerate(possible) if bits >> i & 1), count)
-            if not all((name,) in tallies for names in tallies for name in names):
-                raise ValueError
-        except (KeyError, IndexError, TypeError, ValueError):
-            raise DataError("the record of the training table's groups is malformed") from None
-        return Census(tallies=tallies)
-
     def _rows_by_cell(self, names: Sequence[Name]) -> dict[Cell, int]:
         return rows_by_cell([(self.columns[name].codes, self.columns[name].levels) for name in names])
 
@@ -150,6 +119,39 @@ class Census:
                 names,
                 Tally(frozenset(cell for cell in possible if rows.get(cell, 0) >= FEWEST_ROWS), len(rows)),
             )
+
+
+def _as_fields(census: Census) -> dict[str, Any]:
+    """List each column's common levels, and for each tally a bit for each of their combinations."""
+    saved = Census(tallies=dict(census._disclosed())) if census.columns else census
+    levels = {names[0]: saved.levels(names[0]) for names in saved.tallies if len(names) == 1}
+    position = {name: index for index, name in enumerate(levels)}
+    tallies = []
+    for names, tally in saved.tallies.items():
+        possible = product(*(levels[name] for name in names)) if tally.cells else ()
+        bits = sum(1 << index for index, cell in enumerate(possible) if cell in tally.cells)
+        tallies.append(([position[name] for name in names], tally.count, f"{bits:x}"))
+    return {"columns": levels.items(), "tallies": tallies}
+
+
+def _as_census(saved: Mapping[str, Any]) -> Census:
+    columns, tallies = saved["columns"], {}
+    for positions, count, mask in saved["tallies"]:
+        expect(positions and max(positions) < len(columns), "a tally has no such column")
+        names, levels = zip(*(columns[position] for position in positions), strict=True)
+        bits = int(mask, 16)
+        is_small = not bits or math.prod(map(len, levels)) <= _MOST_NAMED_CELLS
+        expect(is_small and names == _ordered(names), "a tally is malformed")
+        possible = product(*map(sorted, levels)) if bits else ()
+        tallies[names] = Tally(frozenset(c for i, c in enumerate(possible) if bits >> i & 1), count)
+    expect(all((name,) in tallies for names in tallies for name in names), "a column has no tally")
+    return Census(tallies=tallies)
+
+
+CENSUS = fields(
+    columns=listed(row(NAME, LEVELS.where(is_of_one_kind, "text is mixed with numbers"))),
+    tallies=listed(row(listed(COUNT), COUNT, TEXT.where(re.compile("[0-9a-f]+").fullmatch, "it is no mask"))),
+).converted(_as_fields, _as_census)
 
 
 def rows_by_cell(columns: Sequence[tuple[Array, Sequence[Level]]]) -> dict[Cell, int]:
@@ -177,12 +179,6 @@ def _is_varied_text(table: Table, name: Name) -> bool:
 
 def _ordered(names: Sequence[Name]) -> tuple[Name, ...]:
     return tuple(sorted(names, key=repr))
-
-
-def _checked_column(name: Any, levels: Any) -> tuple[Name, tuple[Level, ...]]:
-    if not isinstance(name, Name) or not all(isinstance(level, Level) for level in levels):
-        raise ValueError
-    return name, tuple(sorted(levels))
 
 
 def _coded(codes: Array, levels: tuple[Level, ...], unused: tuple[Level, ...] = ()) -> Levels:

@@ -65,6 +65,10 @@ def tables_for(data: Any, roots: Sequence[Node], *, fitting: bool = False) -> di
     return {name: as_table(source) for name, source in found.items()}
 
 
+def fit_encoder(encoding: ops.Encoding, table: Table) -> Encoder:
+    return Encoder.fit(table, encoding.columns, encoding.exclude, encoding.standardize, encoding.basis)
+
+
 def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int = 0) -> Binding:
     """Fit the encoders on these tables, and draw the starting parameters."""
     _check_schema(roots, tables)
@@ -73,11 +77,8 @@ def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int 
     for each in find(roots, ops.Features):
         assert isinstance(each.op, ops.Features)
         if (encoding := each.op.encoding) not in encoders:
-            table = tables[encoding.source]
-            encoders[encoding] = Encoder.fit(table, encoding.columns, encoding.exclude, encoding.standardize)
-            levels |= {
-                one.column: one.levels for one in encoders[encoding].features if hasattr(one, "levels")
-            }
+            encoders[encoding] = fit_encoder(encoding, tables[encoding.source])
+            levels |= encoders[encoding].levels
     levels = checked_levels(roots, tables, Memory()) | levels
     binding = extended(Binding(tables, Memory(encoders, levels), {}), roots, seed)
     groups: dict[tuple[Node, ...], tuple[Any, ...]] = {}

@@ -153,11 +153,17 @@ class Interpreter:
 
     def _features(self, of: Node, op: ops.Features, args: Sequence[Tensor]) -> Tensor:
         """Features with numbers that are not static written into their places."""
-        encoded = flat(args[0]).clone()
+        encoder, fixed = self.encoders[op.encoding], flat(args[0])
         names = [name for name, arg in zip(op.assigned, of.args, strict=True) if not arg.static]
-        for name, value in zip(names, args[1:], strict=True):
-            position, mean, scale = self.encoders[op.encoding].locate(name)
-            encoded[:, position] = (value - mean) / scale
+        computed = {
+            name: value.reshape(-1, 1).expand(len(fixed), 1)
+            for name, value in zip(names, args[1:], strict=True)
+        }
+        encoded = fixed.clone()
+        for name in names:
+            encoder.check_computable(name)
+            for feature, place in encoder.reading(name):
+                encoded[:, place] = feature.substitute(computed, lambda other: fixed[:, encoder.place(other)])
         return squeezed(encoded)
 
     def _worst_case(

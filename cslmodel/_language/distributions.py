@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NoReturn
 
+from cslmodel._data import Basis
 from cslmodel._errors import ModelingError, kind_of, listing
 
 from . import ops
@@ -81,7 +82,12 @@ class Distribution:
         )
 
     def features(
-        self, columns: Iterable[Any] | None = None, *, exclude: Iterable[Any] = (), standardize: bool = True
+        self,
+        columns: Iterable[Any] | None = None,
+        *,
+        exclude: Iterable[Any] = (),
+        standardize: bool = True,
+        basis: Basis | None = None,
     ) -> Expr:
         """A vector per row: a 0/1 entry for each level of a text column, and each number standardised.
 
@@ -93,9 +99,13 @@ class Distribution:
             raise ModelingError(
                 "features has no columns to encode. List some, or pass none to take them all."
             )
+        if not isinstance(basis, Basis | None):
+            raise ModelingError(f"basis is Splines(), RandomFourier() or None, not {basis!r:.60}.")
         if chosen is None and self.unit is not None and self.unit not in left_out:
             left_out += (self.unit,)
-        encoding = ops.Encoding(self.name, chosen, tuple(sorted(left_out, key=repr)), bool(standardize))
+        encoding = ops.Encoding(
+            self.name, chosen, tuple(sorted(left_out, key=repr)), bool(standardize), basis
+        )
         return Expr(node(ops.Features(self.name, encoding, draws=self._draws)))
 
     def noise(self, shape: int | tuple[int, ...] = ()) -> Expr:

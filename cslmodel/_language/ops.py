@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from cslmodel._atoms import Op, Shape
 
 if TYPE_CHECKING:
+    from cslmodel._data import Basis
+
     from .models import Predictor
 
 Name = str | int
@@ -77,6 +79,7 @@ class Encoding:
     columns: tuple[Name, ...] | None
     exclude: tuple[Name, ...]
     standardize: bool
+    basis: Basis | None = None
 
     def may_read(self, name: Name) -> bool:
         return name not in self.exclude and (self.columns is None or name in self.columns)

@@ -202,7 +202,8 @@ class Solution:
         Without, it is `.certificate`; if there is none, the page says so. Like a saved file, the page withholds
         the figures of fewer than 10 rows; the report that is returned has them.
         """
-        from .files import as_path, replacing
+        from cslmodel._files import as_path, replacing
+
         from .views.page import page
 
         as_path(path)

@@ -1,6 +1,5 @@
 """A group that the population is known to have, and the held-out rows lack, leaves a certificate undetermined."""
 
-import json
 from collections import Counter
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 import cslmodel as csl
 from cslmodel import E, P
 from cslmodel._data import as_table
-from cslmodel._evaluation.census import Census, rows_by_cell
+from cslmodel._evaluation.census import CENSUS, Census, rows_by_cell
 
 D, t = csl.Distribution(), csl.Variable("t")
 rate, sex, race, code = P[D["x"] > 2 + t], D["sex"], D["race"], D["code"]
@@ -148,9 +147,9 @@ def test_unread_columns_may_hold_anything(tmp_path):
 
 def test_a_saved_census_counts_rare_levels_and_cells_without_naming_them():
     table = people(0, 3).assign(town=lambda rows: np.where(rows.index == 7, "Lonely", "Busy"))
-    saved = json.dumps(Census.of(as_table(table)).to_json())
-    census = Census.from_json(json.loads(saved))
-    assert "Lonely" not in saved and json.dumps(census.to_json()) == saved
+    saved = CENSUS.dumps(Census.of(as_table(table)))
+    census = CENSUS.loads(saved)
+    assert "Lonely" not in saved and CENSUS.dumps(census) == saved
     assert (census.levels("code"), census.tally(["code"]).count) == ((0, 1, 2), 4)
     cells = census.tally(["sex", "race"])
     assert (cells.cells, cells.count) == ({tuple(each) for each in CELLS[:3]}, 4)

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from cslmodel._errors import DataError, ModelingError
-from cslmodel._results.storage.report import report_from_json, report_to_json
+from cslmodel._results.storage.report import REPORT
 from cslmodel.bounds import Report, Row
 
 
@@ -83,9 +83,9 @@ def test_frame(report):
 
 
 def test_round_trips(report):
-    text = json.dumps(report_to_json(report), allow_nan=False)
+    text = REPORT.dumps(report)
     for twin in (
-        report_from_json(json.loads(text)),
+        REPORT.loads(text),
         pickle.loads(pickle.dumps(report)),
         copy.deepcopy(report),
     ):
@@ -98,11 +98,11 @@ def test_a_damaged_document_is_refused_or_still_sound(report):
     junk = [None, "holds", "x", -1, 10**400, math.nan, True, [], [[1]], {}, {"a": 1}]
     refused = 0
     for _ in range(500):
-        document = report_to_json(report)
+        document = report.to_dict()
         record = rng.choice([document, *document["rows"]])
         record[rng.choice([*record, "extra"])] = rng.choice(junk)
         try:
-            loaded = report_from_json(document)
+            loaded = REPORT.loads(json.dumps(document))
         except DataError:
             refused += 1
         else:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from cslmodel._data import ENCODER as CODEC
 from cslmodel._data import Encoder, as_table
 from cslmodel._data.suspect_columns import MOST_LEVELS
 from cslmodel._errors import CslWarning, DataError
@@ -282,11 +283,12 @@ def test_a_bad_assignment_is_refused(assigned, message):
         ENCODER.encode(as_table(TRAIN), assigned)
 
 
-def test_locate_gives_what_is_needed_to_substitute_a_number():
-    assert Encoder.fit(as_table(TRAIN), ("sex", "age")).locate("age") == (2, 30, 10)
-    assert (ENCODER.is_text("sex"), ENCODER.is_text("age")) == (True, False)
+def test_only_a_column_of_single_numbers_takes_a_computed_number():
+    encoder = Encoder.fit(as_table(TRAIN), ("sex", "age"))
+    ((feature, place),) = encoder.reading("age")
+    assert (feature.encode(np.array([[50.0]])), place) == (2, slice(2, 3))
     with pytest.raises(DataError, match="holds labels"):
-        ENCODER.locate("sex")
+        encoder.check_computable("sex")
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -325,7 +327,7 @@ def test_json_round_trip_is_exact():
     rng = np.random.default_rng(0)
     table = as_table({**TRAIN, 7: rng.normal(size=(4, 2, 2)), "k": pd.Categorical([1, 2.5, 1, 1])})
     encoder = Encoder.fit(table)
-    loaded = Encoder.from_json(json.loads(json.dumps(encoder.to_json(), allow_nan=False)))
+    loaded = CODEC.loads(CODEC.dumps(encoder))
     assert (loaded, loaded.names) == (encoder, encoder.names)
 
 
@@ -333,14 +335,14 @@ def test_json_round_trip_is_exact():
 def test_damaged_json_is_refused_or_still_a_sound_encoder(junk):
     for saved in (junk, {"features": junk}, {"features": [junk]}):
         with pytest.raises(DataError, match="damaged"):
-            Encoder.from_json(saved)
-    for index, feature in enumerate(ENCODER.to_json()["features"]):
+            CODEC.loads(json.dumps(saved))
+    for index, feature in enumerate(json.loads(CODEC.dumps(ENCODER))["features"]):
         for key in feature:
-            saved = ENCODER.to_json()
+            saved = json.loads(CODEC.dumps(ENCODER))
             saved["features"][index][key] = junk
             try:
-                loaded = Encoder.from_json(saved)
+                loaded = CODEC.loads(json.dumps(saved))
             except DataError:
                 continue
             assert len(loaded.names) == loaded.width
-            assert all(loaded.locate(name)[2] > 0 for name in loaded.columns[::2])
+            assert all(min(each.scale) > 0 for each in loaded.features[::2])

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from cslmodel._data import Fingerprint, as_table, digest, fingerprint, share_rows
+from cslmodel._data import FINGERPRINT, as_table, digest, fingerprint, share_rows
 from cslmodel._errors import DataError
 from cslmodel.datasets import adult
 
@@ -79,7 +79,7 @@ def test_wide_tables_and_arrays_are_told_apart():
         mark = mark_of(wrap(first))
         assert mark.matches(as_table(wrap(first[::-1])))
         assert not mark.matches(as_table(wrap(second)))
-        assert len(json.dumps(mark.to_json())) < 30_000
+        assert len(FINGERPRINT.dumps(mark)) < 30_000
 
 
 def test_arrays_on_disk_match_in_any_order_and_any_container(tmp_path):
@@ -88,7 +88,7 @@ def test_arrays_on_disk_match_in_any_order_and_any_container(tmp_path):
     np.save(tmp_path / "x.npy", first)
     on_disk = {"x": np.load(tmp_path / "x.npy", mmap_mode="r"), "y": labels}
     reversed_in_memory = {"x": first[::-1], "y": labels[::-1]}
-    mark = Fingerprint.from_json(mark_of(on_disk).to_json())
+    mark = FINGERPRINT.loads(FINGERPRINT.dumps(mark_of(on_disk)))
     assert mark.matches(as_table(reversed_in_memory))
     assert mark_of(reversed_in_memory).matches(as_table(on_disk))
     assert not mark.matches(as_table({"x": second, "y": labels}))
@@ -119,7 +119,7 @@ def test_independent_draws_from_one_population_do_not_overlap(population):
 
 
 def test_json_round_trip():
-    assert Fingerprint.from_json(json.loads(json.dumps(MARK.to_json()))) == MARK
+    assert FINGERPRINT.loads(FINGERPRINT.dumps(MARK)) == MARK
 
 
 def test_the_hashes_in_saved_files_do_not_change():
@@ -127,11 +127,11 @@ def test_the_hashes_in_saved_files_do_not_change():
     assert digest(table, table.names) == 0x8FD674F6A6AB297D
 
 
-@pytest.mark.parametrize("field", MARK.to_json())
+@pytest.mark.parametrize("field", json.loads(FINGERPRINT.dumps(MARK)))
 @pytest.mark.parametrize("junk", [None, -1, "text", [[]], {}, [[1, 2, 3, 4]]])
 def test_damaged_json_is_refused(field, junk):
     with pytest.raises(DataError, match="damaged"):
-        Fingerprint.from_json({**MARK.to_json(), field: junk})
+        FINGERPRINT.loads(json.dumps({**json.loads(FINGERPRINT.dumps(MARK)), field: junk}))
 
 
 def shops(seed, rows=5000):
@@ -145,7 +145,7 @@ def shops(seed, rows=5000):
 def saved(data, columns=None, **options):
     table = as_table(data)
     mark = fingerprint(table, columns or table.names, **options)
-    return Fingerprint.from_json(json.loads(json.dumps(mark.to_json())))
+    return FINGERPRINT.loads(FINGERPRINT.dumps(mark))
 
 
 def test_parts_and_rounded_copies_of_the_training_rows_are_seen():
@@ -199,7 +199,7 @@ def test_one_odd_value_leaves_no_trace(rows):
     first, second = (
         {"pay": np.r_[np.zeros(rows - 1), pay], "k": np.arange(rows) % 2} for pay in (91_234.5, 7.25)
     )
-    assert mark_of(first).to_json() == mark_of(second).to_json()
+    assert json.loads(FINGERPRINT.dumps(mark_of(first))) == json.loads(FINGERPRINT.dumps(mark_of(second)))
 
 
 def test_many_strangers_pass_the_filter_of_two_bits_a_row():
@@ -245,8 +245,8 @@ def test_a_day_is_one_unit_in_every_container():
 
 def test_a_fingerprint_of_format_1_still_refuses_its_rows_after_another_save():
     text = (Path(__file__).parent / "fingerprint_format_1.json").read_text()
-    mark = Fingerprint.from_json(json.loads(text))
-    assert mark.to_json() == json.loads(text)
+    mark = FINGERPRINT.loads(text)
+    assert json.loads(FINGERPRINT.dumps(mark)) == json.loads(text)
     roots = np.arange(400) ** 0.5
     assert mark.matches(as_table({"x": roots[199::-1], "t": ["b", "a"] * 100}))
     assert mark.overlaps(as_table({"x": roots[:100], "t": ["a", "b"] * 50}))

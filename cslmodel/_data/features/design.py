@@ -1,7 +1,8 @@
 """The encoded feature matrix, kept as views of the user's numbers and codes of their levels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # Folding the mean into an offset loses log10(|mean| / scale) digits: allow three.
 _SAFE_MEAN = 1e3
+# With many blocks, chunks stay as tall as for this many columns, or Python's overhead would be all of the cost.
+_MANY_BLOCKS, _WIDEST_CHUNK = 8, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +28,13 @@ class NumericBlock:
     scale: Array
     positions: Array
 
+    @classmethod
+    def unscaled(cls, values: Array, start: int = 0) -> "NumericBlock":
+        width = values.shape[1]
+        return cls(values, np.zeros(width), np.ones(width), start + np.arange(width))
+
     def encoded(self, rows: slice = slice(None)) -> Array:
-        """These rows in float64."""
+        """Scale these rows, in float64."""
         centred = self.values[rows] - self.mean
         centred /= self.scale
         return centred
@@ -56,6 +64,9 @@ class CategoricalBlock:
         total += np.concatenate([own, np.zeros_like(own[:1])])[self.codes]
 
 
+Block: TypeAlias = NumericBlock | CategoricalBlock
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """An N x p matrix that is never stored as one.
@@ -71,11 +82,16 @@ class Design:
     numeric: tuple[NumericBlock, ...]
     categorical: tuple[CategoricalBlock, ...]
 
+    @classmethod
+    def of(cls, shape: tuple[int, int], blocks: Sequence[Block]) -> "Design":
+        numeric = sorted((b for b in blocks if isinstance(b, NumericBlock)), key=lambda b: b.positions[0])
+        return cls(shape, tuple(numeric), tuple(b for b in blocks if isinstance(b, CategoricalBlock)))
+
     def __len__(self) -> int:
         return self.shape[0]
 
     def take(self, rows: slice | Array) -> "Design":
-        """These rows: views for a slice, copies for an array of positions."""
+        """Select rows: as views for a slice, and as copies for an array of positions."""
         numeric = tuple(replace(block, values=block.values[rows]) for block in self.numeric)
         categorical = tuple(replace(block, codes=block.codes[rows]) for block in self.categorical)
         length = len(numeric[0].values if numeric else categorical[0].codes)
@@ -86,8 +102,8 @@ class Design:
         length, width = self.shape
         matrix = np.zeros(self.shape, dtype)
         places = [_as_slice(block.positions) for block in self.numeric]
-        # Chunks are tall enough that a table of many one-column blocks is not all Python overhead.
-        for rows in chunks(length, min(width, 128 if len(places) > 8 else width)) if places else ():
+        counted = min(width, _WIDEST_CHUNK) if len(places) > _MANY_BLOCKS else width
+        for rows in chunks(length, counted) if places else ():
             for block, place in zip(self.numeric, places, strict=True):
                 matrix[rows, place] = block.encoded(rows)
         starts = np.arange(length) * width

@@ -19,7 +19,9 @@ from typing import Any, BinaryIO, NoReturn
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
+from cslmodel._codecs import Damage, Refusal
 
+#: Limits far above any real solution, so that a damaged file is refused before it fills memory.
 MAX_FILE_BYTES = 32 << 30
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_ARRAYS = 100_000
@@ -32,19 +34,8 @@ _NPY_HEADER = re.compile(
     rb"\{'descr': '(\|[biu]1|<[iuf][248]|<c8|<c16)', 'fortran_order': (True|False), "
     rb"'shape': \(((?:\d{1,12},? ?){0,32}+)\), \} *\n"
 )
+#: Members are copied a megabyte at a time, so that reading one never holds it twice.
 _CHUNK = 1 << 20
-
-
-class Refusal(Exception):
-    """Why a file cannot be read, as a clause that follows its name."""
-
-
-class Damage(Refusal):
-    """A fault in the content. Each enclosing field adds its name to `place` on the way out."""
-
-    def __init__(self, fault: str) -> None:
-        super().__init__(fault)
-        self.place: list[str] = []
 
 
 def limit(count: int, most: int, what: str) -> None:
@@ -77,7 +68,7 @@ def _entry(name: str, size: int) -> zipfile.ZipInfo:
 
 
 def _npy_header(dtype: np.dtype[Any], fortran: bool, shape: tuple[int, ...]) -> bytes:
-    """Written here, as it is read here, so that the format does not follow NumPy's choices of layout."""
+    """Write the header ourselves, so that the format does not follow NumPy's choices of layout."""
     text = f"{{'descr': '{dtype.str}', 'fortran_order': {fortran}, 'shape': {shape}, }}"
     padded = text + " " * (-(len(text) + 11) % 64) + "\n"
     return _NPY_MAGIC + len(padded).to_bytes(2, "little") + padded.encode("ascii")

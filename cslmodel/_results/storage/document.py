@@ -7,22 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._compiler.trained import Trained
-from cslmodel._errors import DataError, ModelingError, kind_of, listing, suggestion, warn
-from cslmodel._language import ops
-from cslmodel._language.printing.text import describe
-from cslmodel._models.parameters import Layers
-from cslmodel.bounds import Report
-
-from ..files import PathLike, as_path, replacing
-from ..redaction import redacted, redacted_certificate
-from . import archive
-from .archive import Damage, Refusal
-from .codecs import (
+from cslmodel._codecs import (
     AS_IT_IS,
     TEXT,
     Context,
-    delegated,
+    Damage,
+    Refusal,
     expect,
     fields,
     listed,
@@ -31,11 +21,21 @@ from .codecs import (
     record,
     within,
 )
+from cslmodel._compiler.trained import Trained
+from cslmodel._errors import DataError, ModelingError, kind_of, listing, suggestion, warn
+from cslmodel._files import PathLike, as_path, replacing
+from cslmodel._language import ops
+from cslmodel._language.printing.text import describe
+from cslmodel._models.parameters import Layers
+from cslmodel.bounds import Report
+
+from ..redaction import redacted, redacted_certificate
+from . import archive
 from .graph import read_nodes, write_nodes
 from .migrations import migrated
 from .parameters import OWNER, PARAMETERS, with_code
 from .probes import PROBE, Probe, changed, probed
-from .report import report_from_json, report_to_json
+from .report import REPORT
 from .training import STATEMENT, TRAINING, as_trained, training_fields
 from .user_code import (
     SavedFunction,
@@ -52,7 +52,7 @@ _DOCUMENT = fields(
     kind=AS_IT_IS,
     format=AS_IT_IS,
     versions=mapping(TEXT, TEXT),
-    certificate=optional(delegated(report_to_json, report_from_json)),
+    certificate=optional(REPORT),
     problem=AS_IT_IS,
     nodes=AS_IT_IS,
     models=listed(OWNER),
@@ -68,7 +68,7 @@ class Contents:
     trained: Trained
     certificate: Report | None
     versions: Mapping[str, str]
-    #: Those of the file that it was loaded from, which stay even if the code was not given.
+    #: The probes of the file that the solution was loaded from. They stay even if the code was not given.
     probes: tuple[Probe, ...]
 
 
@@ -81,7 +81,7 @@ def save(contents: Contents, path: PathLike) -> None:
         with replacing(path) as file:
             archive.write(file, document, context.arrays)
     except Refusal as refusal:
-        raise ModelingError(f"The solution cannot be saved, since its file {_clause(refusal)}") from None
+        raise ModelingError(f"The solution cannot be saved, since its file {refusal}") from None
 
 
 def load(path: PathLike, modules: Mapping[str, Any] | None) -> Contents:
@@ -95,13 +95,7 @@ def load(path: PathLike, modules: Mapping[str, Any] | None) -> Contents:
             return _read(file.document(), Context(fetch=file.array), modules or {})
     except Refusal as refusal:
         remedy = " Copy or save it again." if isinstance(refusal, Damage) else ""
-        raise DataError(f"The file {os.fspath(path)!r} {_clause(refusal)}{remedy}") from None
-
-
-def _clause(refusal: Refusal) -> str:
-    if not isinstance(refusal, Damage):
-        return str(refusal)
-    return f"is damaged{' at ' if refusal.place else ''}{'/'.join(refusal.place)}: {refusal}."
+        raise DataError(f"The file {os.fspath(path)!r} {refusal}{remedy}") from None
 
 
 def _write(contents: Contents, context: Context) -> dict[str, Any]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from cslmodel._atoms import Op
+from cslmodel._codecs import Codec, Context, Refusal, expect, listed, reference, tagged, typed, within
 from cslmodel._language import ops
 from cslmodel._language.models import Layered, Linear
 from cslmodel._language.nodes import Node, find, node, walk
 
-from .archive import Refusal, limit
-from .codecs import Codec, Context, expect, listed, reference, tagged, typed, within
+from .archive import limit
 from .operations import OPERATIONS, TAGS
 
 MAX_NODES = 500_000

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .codecs import AS_IT_IS, Context, fields, listed, row, typed, within
+from cslmodel._codecs import AS_IT_IS, Context, fields, listed, row, typed, within
 
 _ATTACK_OF_FORMAT_1 = "This is for the stated attack only; a stronger one may find worse."
 _STATISTICS_OF_FORMAT_1 = listed(

@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 
 from cslmodel import _atoms as atoms
-from cslmodel._language import ops
-from cslmodel._language.models import Predictor
-
-from .codecs import (
+from cslmodel._codecs import (
     FINITE,
     FLAG,
     FLOATS,
@@ -33,6 +30,9 @@ from .codecs import (
     reference,
     row,
 )
+from cslmodel._data.features.base import BASES
+from cslmodel._language import ops
+from cslmodel._language.models import Predictor
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,12 @@ def _among(*options: float) -> Codec:
 
 
 ENCODING = record(
-    ops.Encoding, source=TEXT, columns=optional(listed(NAME)), exclude=listed(NAME), standardize=FLAG
+    ops.Encoding,
+    source=TEXT,
+    columns=optional(listed(NAME)),
+    exclude=listed(NAME),
+    standardize=FLAG,
+    basis=BASES.codec.omitting(None),
 )
 
 _READS = {

@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._language import ops
-from cslmodel._language.models import ACTIVATIONS, MLP, Linear, Model, Owner
-from cslmodel._models.parameters import Layers, Parameters, compatible
-
-from .codecs import (
+from cslmodel._codecs import (
     ARRAY,
     FLAG,
     FLOATS,
@@ -27,6 +23,10 @@ from .codecs import (
     record,
     tagged,
 )
+from cslmodel._language import ops
+from cslmodel._language.models import ACTIVATIONS, MLP, Linear, Model, Owner
+from cslmodel._models.parameters import Layers, Parameters, compatible
+
 from .user_code import TENSOR_TYPES, AbsentModel, SavedModule, SavedTensor
 
 _ACTIVATION = choice("activation", *ACTIVATIONS)

@@ -9,6 +9,7 @@ import numpy as np
 
 from cslmodel._atoms import Shape
 from cslmodel._atoms.arrays import Array
+from cslmodel._codecs import FLAG, FLOATS, SHAPE, listed, record
 from cslmodel._compiler.simplify import simplify
 from cslmodel._compiler.trained import Trained
 from cslmodel._evaluation.numpy_values import Scope
@@ -16,7 +17,6 @@ from cslmodel._language import ops
 from cslmodel._language.models import Model
 from cslmodel._language.nodes import Node, find
 
-from .codecs import FLAG, FLOATS, SHAPE, listed, record
 from .graph import NODE
 from .user_code import SavedFunction, SavedModule
 

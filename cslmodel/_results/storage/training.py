@@ -7,19 +7,7 @@ from typing import Any
 import numpy as np
 
 from cslmodel._atoms import Atom, Shape
-from cslmodel._compiler.simplify import simplify
-from cslmodel._compiler.trained import Standing, Trained
-from cslmodel._data import Encoder, Fingerprint
-from cslmodel._evaluation.binding import Memory
-from cslmodel._evaluation.census import Census
-from cslmodel._evaluation.evaluator import Summary
-from cslmodel._evaluation.rounded import RoundedSummary
-from cslmodel._language import ops
-from cslmodel._language.constraints import Comparison, Statement
-from cslmodel._language.nodes import Node, walk
-
-from ..queries import as_user_value
-from .codecs import (
+from cslmodel._codecs import (
     COUNT,
     FLAG,
     FLOATS,
@@ -33,7 +21,6 @@ from .codecs import (
     SHAPE,
     TEXT,
     choice,
-    delegated,
     expect,
     fields,
     listed,
@@ -42,6 +29,18 @@ from .codecs import (
     record,
     row,
 )
+from cslmodel._compiler.simplify import simplify
+from cslmodel._compiler.trained import Standing, Trained
+from cslmodel._data import ENCODER, FINGERPRINT
+from cslmodel._evaluation.binding import Memory
+from cslmodel._evaluation.census import CENSUS
+from cslmodel._evaluation.evaluator import Summary
+from cslmodel._evaluation.rounded import RoundedSummary
+from cslmodel._language import ops
+from cslmodel._language.constraints import Comparison, Statement
+from cslmodel._language.nodes import Node, walk
+
+from ..queries import as_user_value
 from .graph import NODE, NODES
 from .operations import ENCODING
 
@@ -105,7 +104,7 @@ _FINDINGS = {
     "value": NUMBER,
     "standings": mapping(TEXT, _STANDING),
     "rows": mapping(TEXT, COUNT),
-    "fingerprints": listed(delegated(Fingerprint.to_json, Fingerprint.from_json)),
+    "fingerprints": listed(FINGERPRINT),
     "dependence": mapping(TEXT, TEXT),
     "sampled": listed(TEXT),
     "convex": FLAG,
@@ -118,11 +117,11 @@ TRAINING = fields(
     **_FINDINGS,
     statistics=mapping(NODE.where(lambda each: each.statistical, "it is no statistic"), _SUMMARY),
     shapes=mapping(NODE, SHAPE),
-    encoders=mapping(ENCODING, delegated(Encoder.to_json, Encoder.from_json)),
+    encoders=mapping(ENCODING, ENCODER),
     levels=mapping(NAME, LEVELS),
     common=mapping(NAME, LEVELS),
     unlisted=mapping(NAME, COUNT),
-    censuses=mapping(TEXT, delegated(Census.to_json, Census.from_json)),
+    censuses=mapping(TEXT, CENSUS),
     groups=mapping(NODES, listed(GROUP)),
     history=listed(mapping(TEXT, PLAIN)),
 )
@@ -201,7 +200,7 @@ def as_trained(statement: Statement, parameters: Mapping[str, Any], saved: Mappi
 
 
 def _completed(shapes: dict[Node, Shape], roots: Iterable[Node]) -> dict[Node, Shape]:
-    """With the nodes that this release's simplification makes, and that of the release which saved it did not."""
+    """Add the shapes of nodes that this release's simplification makes, and the saving release's did not."""
     for each in walk(roots):
         if isinstance(each.op, ops.Mean) or (isinstance(each.op, Atom) and each.op.elementwise):
             for arg in each.args:

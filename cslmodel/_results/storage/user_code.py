@@ -9,14 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
+from cslmodel._codecs import Refusal
 from cslmodel._errors import ModelingError, listing, warn
 from cslmodel._language import ops
 from cslmodel._language.models import Model
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import texts
 from cslmodel._models.parameters import copied
-
-from .archive import Refusal
 
 #: The NumPy type that holds each torch type. Those that NumPy lacks are kept as their bits.
 TENSOR_TYPES = {

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from cslmodel._errors import BackendError
+from cslmodel._files import replacing
 
 from .identity import difference, start_digest, untrained_digests
 from .probe import Probe
@@ -55,16 +56,12 @@ class Checkpoint:
         """Write if `now`, or if enough time has passed that writing takes a small share of it."""
         if self._training.processes.rank or not (now or time.monotonic() >= self._due):
             return
-        start, partial = time.monotonic(), self._path.with_name(self._path.name + ".partial")
-        body = io.BytesIO()
+        start, body = time.monotonic(), io.BytesIO()
         state, checks = self._training.state_dict(), self._checks()
         torch.save({"signature": self._signature, "history": history, "state": state, "checks": checks}, body)
-        with partial.open("wb") as file:
+        with replacing(self._path, sole_writer=True) as file:
             file.write(_FORMAT + hashlib.sha256(body.getbuffer()).digest())
             file.write(body.getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self._path)
         self._due = time.monotonic() + max(_SECONDS, 20 * (time.monotonic() - start))
 
     def _checks(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Code has no digest that sees its constants and ignores its spelling, so it is ru
 sketch of what comes out is compared. A sketch is a few weighted sums, so a tolerance can allow for rounding.
 """
 
-import json
 import platform
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cslmodel._data import Encoder, Table
+from cslmodel._codecs import listed
+from cslmodel._data import ENCODER, Table
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.groups import members
 from cslmodel._evaluation.torch_values import Setting, as_tensor
@@ -55,7 +55,7 @@ class Probe:
         self._constants = [each.cpu() for each in training.stepper.estimator.constants().values()]
         #: These can depend on a random reading of the data, so a comparison uses the checkpoint's own.
         self._fitted = {
-            "encoders": json.dumps([e.to_json() for e in self._program.binding.memory.encoders.values()]),
+            "encoders": listed(ENCODER).dumps(self._program.binding.memory.encoders.values()),
             "constants": self._constants,
         }
 
@@ -106,7 +106,7 @@ class Probe:
             models = {name: self._copy(name) for name in training.models}
             drawn = {name: draw(name, sampler, models, [0]) for name, sampler in samplers.items()}
             found = self._columns(drawn, "sampler") | self._folded()
-            saved = map(Encoder.from_json, json.loads(fitted["encoders"]))
+            saved = listed(ENCODER).loads(fitted["encoders"])
             encoders = dict(zip(program.binding.memory.encoders, saved, strict=True))
             binding = replace(
                 program.binding.on(drawn), memory=replace(program.binding.memory, encoders=encoders)

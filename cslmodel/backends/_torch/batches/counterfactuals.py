@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cslmodel._data import Encoder
-from cslmodel._data.features.kinds import OneHot
+from cslmodel._data.features.one_hot import OneHot
 from cslmodel._evaluation.torch_values import Interpreter, Setting
 from cslmodel._language import ops
 from cslmodel._language.models import Layered
@@ -57,13 +57,11 @@ def _choice(call: Node, reached: Sequence[Node], encoders: Mapping[ops.Encoding,
         return None
     if read.assigned or read.distribution != read.encoding.source:
         return None
-    start = 0
-    for feature in encoders[read.encoding].features:
+    for feature, place in encoders[read.encoding].places:
         if isinstance(feature, OneHot) and 1 < feature.width < len(reached):
             assigned = ops.Features(read.distribution, read.encoding, (feature.column,), draws=read.draws)
             texts = [node(ops.Text(level)) for level in feature.levels if isinstance(level, str)]
             variants = tuple(node(call.op, node(assigned, text)) for text in texts)
             if len(variants) == feature.width and set(reached).issuperset(variants):
-                return _Choice(variants, start)
-        start += feature.width
+                return _Choice(variants, place.start)
     return None

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from cslmodel._atoms.arrays import flat, squeezed
 from cslmodel._compiler.program import Average
-from cslmodel._data import Encoder, as_table
-from cslmodel._data.features.kinds import OneHot
+from cslmodel._data import Feature, as_table
+from cslmodel._data.features.base import design_of
+from cslmodel._data.features.one_hot import hits
 from cslmodel._errors import DataError, suggestion
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.groups import partition
@@ -118,33 +119,33 @@ class _TensorBatch:
         if isinstance(op, ops.Features):
             return self._features(of, op)
         if isinstance(op, ops.Codes):
-            return self._hits(self._value(of.args[0]), op.levels).byte().argmax(1)
+            return hits(self._value(of.args[0])[:, None], op.levels).byte().argmax(1)
         interpreter = Interpreter([of], encoders, computed=[of])
         return interpreter({each: self._value(each) for each in interpreter.inputs}, self._setting)[0][of]
 
     def _features(self, of: Node, op: ops.Features) -> Tensor:
-        assigned, parts = dict(zip(op.assigned, of.args, strict=True)), []
-        for feature in self._host.memory.encoders[op.encoding].features:
-            column, arg = feature.column, assigned.get(feature.column)
-            if arg is None and column not in self._batch:
-                raise DataError(f"The batch has no column {column!r}. {suggestion(column, self._batch)}")
-            if not (column in self._tensors if arg is None else self._reads_tensors(arg)):
-                given = {}
-                if arg is not None:
-                    value = dense(self._host.static(arg))
-                    given[column] = value if arg.distribution else value[0]
-                parts.append(flat(self._send(Encoder((feature,)).encode(self._table, given))))
-                continue
-            values = self._tensors[column].to(self._device) if arg is None else self._value(arg)
-            if arg is None:
-                _require_shape(f"the column {column!r}", values, getattr(feature, "shape", ()))
-            if isinstance(feature, OneHot):
-                parts.append(self._hits(values.reshape(-1), feature.levels).to(self._plan.dtype))
-            else:
-                mean, scale = (
-                    self._send(np.array(each), torch.float64) for each in (feature.mean, feature.scale)
+        encoder, assigned = (
+            self._host.memory.encoders[op.encoding],
+            dict(zip(op.assigned, of.args, strict=True)),
+        )
+        tensors, given = {}, {}
+        for column in encoder.columns:
+            if (arg := assigned.get(column)) is not None and self._reads_tensors(arg):
+                tensors[column] = flat(self._value(arg))
+            elif arg is not None:
+                given[column] = dense(self._host.static(arg))[slice(None) if arg.distribution else 0]
+            elif column in self._tensors:
+                _require_shape(
+                    f"the column {column!r}", self._tensors[column], encoder.shapes.get(column, ())
                 )
-                parts.append(((flat(values) - mean) / scale).to(self._plan.dtype))
+                tensors[column] = flat(self._tensors[column].to(self._device))
+            elif column not in self._batch:
+                raise DataError(f"The batch has no column {column!r}. {suggestion(column, self._batch)}")
+
+        def on_host(feature: Feature) -> Tensor:
+            return flat(self._send(design_of([feature], self._table, given)))
+
+        parts = [feature.substitute(tensors, on_host).to(self._plan.dtype) for feature in encoder.features]
         return squeezed(torch.cat(parts, 1))
 
     def _groups(self, average: Average) -> Tensor:
@@ -156,7 +157,7 @@ class _TensorBatch:
             levels = [group[position] if len(keys) > 1 else group for group in groups]
             if self._reads_tensors(key):
                 raw = self._tensors[key.op.name] if isinstance(key.op, ops.Column) else self._value(key)
-                inside &= self._hits(raw.to(self._device).reshape(-1), levels)
+                inside &= hits(raw.to(self._device).reshape(-1, 1), levels)
             else:
                 codes, present = partition(self._host, (key,))
                 inside &= (
@@ -166,14 +167,5 @@ class _TensorBatch:
             inside &= self._value(fixed)[:, None] > 0
         return torch.where(inside.any(1), inside.byte().argmax(1), -1)
 
-    def _hits(self, values: Tensor, levels: Any) -> Tensor:
-        if any(isinstance(level, str) for level in levels):
-            raise DataError(
-                f"The batch has numbers where training had text such as {levels[0]!r}. "
-                "Give both the same kind of label."
-            )
-        dtype = values.dtype if values.is_floating_point() else torch.float64
-        return values[:, None] == self._send(np.array(levels, dtype=float), dtype)
-
-    def _send(self, value: Any, dtype: torch.dtype | None = None) -> Tensor:
-        return as_tensor(value, dtype or self._plan.dtype).to(self._device, non_blocking=True)
+    def _send(self, value: Any) -> Tensor:
+        return as_tensor(value, self._plan.dtype).to(self._device, non_blocking=True)

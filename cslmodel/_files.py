@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from cslmodel._errors import ModelingError
+from ._errors import ModelingError
 
 PathLike = str | os.PathLike[str]
 
@@ -20,13 +20,17 @@ def as_path(path: object) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is complete and on disk."""
+def replacing(path: PathLike, *, sole_writer: bool = False) -> Iterator[BinaryIO]:
+    """Open a new file that takes the place of `path` once it is complete and on disk.
+
+    A sole writer always drafts under one name, and so clears away what a killed process left there.
+    """
     target = Path(os.path.realpath(as_path(path)))
     if target.exists() and not target.is_file():
         raise ModelingError(f"{os.fspath(path)!r} is a folder or a device. Give the path of a file.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    draft = target.with_name(f"{target.name if sole_writer else '.' + uuid.uuid4().hex}.partial")
     try:
+        draft.unlink(missing_ok=True)
         file = draft.open("xb")
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None

@@ -1,22 +1,40 @@
 """How each kind of value is written as strict JSON and read back. A reader trusts nothing that it is given."""
 
+import json
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cslmodel._atoms.arrays import Array
-from cslmodel._errors import CslError, kind_of
+from ._errors import CslError, DataError, ModelingError, kind_of
 
-from .archive import Damage, Refusal
+Array: TypeAlias = NDArray[Any]
+Kind = TypeVar("Kind", bound=type)
 
 #: An array of this many float64 or int64 stands in the JSON, since a member of the zip costs about 250 bytes.
 _INLINE = 16
+#: Plain values may nest this deep, which bounds the recursion that a file can cause.
 _MAX_DEPTH = 16
+
+
+class Refusal(Exception):
+    """Why a file cannot be read, as a clause that follows its name."""
+
+
+class Damage(Refusal):
+    """A fault in the content. Each enclosing field adds its name to `place` on the way out."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(fault)
+        self.place: list[str] = []
+
+    def __str__(self) -> str:
+        return f"is damaged{' at ' if self.place else ''}{'/'.join(self.place)}: {self.args[0]}."
 
 
 @dataclass
@@ -33,8 +51,28 @@ class Context:
 
 @dataclass(frozen=True)
 class Codec:
+    """A way to write one kind of value as JSON, and to check it and read it back."""
+
     write: Callable[[Any, Context], Any]
     read: Callable[[Any, Context], Any]
+    #: If it has an item, a field with that value is left out, so that files from before the field still open.
+    default: tuple[Any, ...] = ()
+
+    def dumps(self, value: Any) -> str:
+        """Write a value that holds no large array as a JSON text of its own."""
+        try:
+            return json.dumps(self.write(value, Context()), allow_nan=False)
+        except Refusal as refusal:
+            raise ModelingError(f"The state cannot be saved, since it {refusal}") from None
+
+    def loads(self, text: str | bytes) -> Any:
+        try:
+            return self.read(json.loads(text), Context())
+        except Refusal as refusal:
+            raise DataError(f"The saved state {refusal}") from None
+
+    def omitting(self, default: Any) -> "Codec":
+        return Codec(self.write, self.read, (default,))
 
     def converted(self, outward: Callable[[Any], Any], inward: Callable[[Any], Any]) -> "Codec":
         return Codec(
@@ -107,6 +145,10 @@ NUMBER = Codec(_write_number, _read_number)
 FINITE = NUMBER.where(math.isfinite, "a number is not finite")
 
 
+def between(low: int, high: int) -> Codec:
+    return INTEGER.where(lambda n: low <= n <= high, "a number is out of range")
+
+
 def choice(what: str, *options: str) -> Codec:
     def known(text: str) -> str:
         if text not in options:
@@ -130,6 +172,14 @@ def listed(inner: Codec) -> Codec:
         lambda saved, context: tuple(
             within(index, inner.read, item, context) for index, item in enumerate(typed(saved, list))
         ),
+    )
+
+
+def one_or_tuple(inner: Codec) -> Codec:
+    several = listed(inner)
+    return Codec(
+        lambda value, context: (several if isinstance(value, tuple) else inner).write(value, context),
+        lambda saved, context: (several if isinstance(saved, list) else inner).read(saved, context),
     )
 
 
@@ -163,19 +213,24 @@ def fields(**codecs: Codec) -> Codec:
 
     def read(saved: Any, context: Context) -> dict[str, Any]:
         if typed(saved, dict).keys() != codecs.keys():
-            if missing := [name for name in codecs if name not in saved]:
+            if missing := [name for name, codec in codecs.items() if name not in saved and not codec.default]:
                 raise Damage(f"the field {missing[0]!r} is missing")
-            raise unknown("field", next(name for name in saved if name not in codecs))
-        return {name: within(name, codec.read, saved[name], context) for name, codec in codecs.items()}
+            if extra := [name for name in saved if name not in codecs]:
+                raise unknown("field", extra[0])
+        return {
+            name: within(name, codec.read, saved[name], context) if name in saved else codec.default[0]
+            for name, codec in codecs.items()
+        }
 
-    return Codec(
-        lambda values, context: {name: codec.write(values[name], context) for name, codec in codecs.items()},
-        read,
-    )
+    def write(values: Mapping[str, Any], context: Context) -> dict[str, Any]:
+        given = {name: codec for name, codec in codecs.items() if values[name] not in codec.default}
+        return {name: codec.write(values[name], context) for name, codec in given.items()}
+
+    return Codec(write, read)
 
 
 def record(build: Callable[..., Any], /, **codecs: Codec) -> Codec:
-    """The same, for an object whose attributes and arguments have the fields' names."""
+    """An object with exactly these fields, which are the attributes and the arguments of `build` in memory."""
     return fields(**codecs).converted(
         lambda value: {name: getattr(value, name) for name in codecs}, lambda values: build(**values)
     )
@@ -183,15 +238,39 @@ def record(build: Callable[..., Any], /, **codecs: Codec) -> Codec:
 
 def tagged(what: str, tag_of: Callable[[Any], str], codecs: Mapping[str, Codec]) -> Codec:
     """One of several kinds of object, told apart by the field `what`."""
-    tags = choice(what, *codecs)
 
     def read(saved: Any, context: Context) -> Any:
         rest = dict(typed(saved, dict))
-        return codecs[tags.read(rest.pop(what, None), context)].read(rest, context)
+        if (tag := typed(rest.pop(what, None), str)) not in codecs:
+            raise unknown(what, tag)
+        return codecs[tag].read(rest, context)
 
     return Codec(
         lambda value, context: {what: (tag := tag_of(value))} | codecs[tag].write(value, context), read
     )
+
+
+class Family:
+    """Classes that are told apart in a file by the field "kind". Each joins where it is defined."""
+
+    def __init__(self) -> None:
+        self._tags: dict[type, str] = {}
+        self._codecs: dict[str, Codec] = {}
+        self.codec = tagged("kind", self._tag, self._codecs)
+
+    def member(self, tag: str, /, **codecs: Codec) -> Callable[[Kind], Kind]:
+        """Make a decorator that saves a class by these fields. Its constructor may check them with `expect`."""
+
+        def register(kind: Kind) -> Kind:
+            self._tags[kind], self._codecs[tag] = tag, record(kind, **codecs)
+            return kind
+
+        return register
+
+    def _tag(self, value: Any) -> str:
+        if type(value) not in self._tags:
+            raise Refusal(f"would hold {kind_of(value)}, which has no tag in the file format.")
+        return self._tags[type(value)]
 
 
 def reference(table: str) -> Codec:
@@ -205,11 +284,6 @@ def reference(table: str) -> Codec:
     return Codec(
         lambda value, context: context.positions[table].setdefault(value, len(context.positions[table])), read
     )
-
-
-def delegated(write: Callable[[Any], Any], read: Callable[[Any], Any]) -> Codec:
-    """For a value whose own package writes and checks its JSON."""
-    return Codec(lambda value, _: write(value), lambda saved, _: read(saved))
 
 
 def _write_level(value: Any, context: Context) -> Any:
@@ -228,10 +302,7 @@ def _read_level(saved: Any, context: Context) -> Any:
 NAME = Codec(_write_level, lambda saved, _: typed(saved, str, int))
 LEVEL = Codec(_write_level, _read_level)
 LEVELS = listed(LEVEL)
-GROUP = Codec(
-    lambda value, context: (LEVELS if isinstance(value, tuple) else LEVEL).write(value, context),
-    lambda saved, context: (LEVELS if isinstance(saved, list) else LEVEL).read(saved, context),
-)
+GROUP = one_or_tuple(LEVEL)
 SHAPE = listed(SIZE).where(lambda shape: len(shape) < 32 and math.prod(shape) < 2**31, "a shape is too large")
 
 _MEMBER = fields(member=COUNT)
@@ -242,7 +313,7 @@ _INLINED = {
     "float64": fields(shape=_SMALL_SHAPE, float64=listed(NUMBER)),
     "int64": fields(
         shape=_SMALL_SHAPE,
-        int64=listed(INTEGER.where(lambda n: -(2**63) <= n < 2**63, "a number is out of range")),
+        int64=listed(between(-(2**63), 2**63 - 1)),
     ),
 }
 
