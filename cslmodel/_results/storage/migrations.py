@@ -37,7 +37,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
         **{name: [] for name in ("dependence", "common", "unlisted", "censuses")},
     }
     match document.get("certificate"):
-        case {"rows": [*rows]} as report:
+        case {"rows": [*rows], **report}:
             document = document | {"certificate": report | {"rows": list(map(_flagged, rows))}}
     return document | {"nodes": nodes, "training": training, "probes": []}
 
