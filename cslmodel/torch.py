@@ -22,7 +22,7 @@ from cslmodel._errors import DataError, ModelingError, kind_of, suggestion
 from cslmodel._evaluation.fitting import bind_trained, sources, tables_for
 from cslmodel._language.distributions import Distribution
 from cslmodel._language.models import Model, Predictor, Variable, by_name
-from cslmodel._models.torch_modules import evaluating, from_modules, to_module
+from cslmodel._models.torch_modules import from_modules, to_module
 from cslmodel._problem import Problem
 from cslmodel._results.queries import as_user_value
 from cslmodel._results.solution import Solution
@@ -38,15 +38,14 @@ from cslmodel.backends._torch.batches.rows import Batch, Source
 from cslmodel.backends._torch.identity import require_agreement, signature, table_digest
 from cslmodel.backends._torch.processes import Processes
 from cslmodel.backends._torch.restore.finishing import multipliers, restored
-from cslmodel.backends._torch.step.estimator import Modules, Pass
+from cslmodel.backends._torch.step.estimator import Modules
 from cslmodel.backends._torch.step.primal import widened
 from cslmodel.backends._torch.step.schedule import Schedule
 from cslmodel.backends._torch.step.stepper import Stepper, tensors_of
 
 __all__ = ["Lagrangian"]
 
-_PROBE_ROWS = 64
-_COMPARISON = 10  # steps between passes in evaluation mode
+_CALIBRATION_ROWS = 64  # few, since the user's batches may be small for want of memory
 _WANDERING = (
     "Stochastic steps end on either side of a limit. If the miss is small, solution(data, restore=True) moves the "
     "weights inside; if not, training stopped early or the limits are impossible."
@@ -116,8 +115,7 @@ class Lagrangian(nn.Module):
                 "No parameter of the models has requires_grad=True, so there is nothing to train."
             )
         self._stepper = Stepper(self._plan, schedule, seed=seed).to(device)
-        self._two_modes = bool(theirs) and len(program.rows) > 0
-        self._probe: Batch | None = None
+        self._balanced: Batch | None = None
         self._hooks: list[RemovableHandle] = []
         self._joined = False
         #: The sum of all gradients since the last step. A GradScaler skips the step when that is not finite.
@@ -146,11 +144,10 @@ class Lagrangian(nn.Module):
         """
         stepper, keep = self._stepper, self.training and torch.is_grad_enabled()
         models = self._substituted(modules or {})
-        rows, at_rest = self._read(batch, index, models, keep), None
+        rows = self._read(batch, index, models, keep)
         if keep and not stepper.waiting:
-            self._begin_step(models)
-            at_rest = self._at_rest(rows)
-        loss = stepper.loss(rows, models, keep=keep, at_rest=at_rest)
+            self._begin_step(rows, models)
+        loss = stepper.loss(rows, models, keep=keep)
         if keep and (processes := Processes.current()).size > 1:
             # Gradients are averaged over processes, so each must count for as many rows as it has.
             count = torch.full_like(loss, sum(map(len, rows.values())), dtype=torch.float64)
@@ -174,7 +171,7 @@ class Lagrangian(nn.Module):
 
     @property
     def multipliers(self) -> dict[str, Any]:
-        """By constraint, as in `Solution.multipliers`. Reading them waits for the device.
+        """The multipliers by constraint, as in `Solution.multipliers`. Reading them waits for the device.
 
         For a limit on `lowest / highest`, it is the multiplier of `lowest >= limit * highest`.
         """
@@ -237,7 +234,7 @@ class Lagrangian(nn.Module):
         # Frozen models are not submodules, so that no optimizer gets them and `train()` leaves them alone.
         for name in self._frozen:
             self._models[name]._apply(fn)
-        self._probe = None
+        self._balanced = None
         return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def _trained_on(self) -> list[Fingerprint]:
@@ -284,30 +281,21 @@ class Lagrangian(nn.Module):
         return found
 
     def _device(self) -> torch.device:
-        """That of the weights, which the rest follows if the user has moved only their network."""
+        """The weights' device. The rest moves there, if the user has moved only their network."""
         device = next(self._trained.parameters()).device
         if self._stepper.goal.device != device:
             self.to(device)
         return device
 
-    def _begin_step(self, models: Mapping[str, nn.Module]) -> None:
-        stepper, processes, device = self._stepper, Processes.current(), self._stepper.goal.device
+    def _begin_step(self, rows: Batch, models: Mapping[str, nn.Module]) -> None:
+        processes = Processes.current()
         self._stop_watching()
         if processes.size > 1 and not self._joined:
             require_agreement(signature(self._plan.program), processes)
             for tensor in tensors_of(self._models):
                 processes.share(tensor)
             self._joined = True
-        if stepper.calibration_due:
-            # Rows of our own choosing hold every group, however the user's batches are cut and shared out.
-            if self._probe is None:
-                binding, names = self._plan.program.binding, self._plan.averages
-                feeds = {
-                    n: Feed(Source(self._plan, binding, n, device, once=True), n, _PROBE_ROWS, 0)
-                    for n in names
-                }
-                self._probe = {name: feed.rows(0, Processes()) for name, feed in feeds.items()}
-            stepper.calibrate(self._probe, self._models)
+        self._stepper.begin(rows, self._models, balanced=self._balanced_batch)
         # Hooks see the gradients even if the loop clears them before `step`.
         self._hooks = [each.register_hook(self._watch) for each in tensors_of(self._models)]
         if processes.size > 1 and not _inside_data_parallel():
@@ -328,14 +316,18 @@ class Lagrangian(nn.Module):
         while self._hooks:
             self._hooks.pop().remove()
 
-    def _at_rest(self, rows: Batch) -> Pass | None:
-        """Now and then, the batch without dropout and with BatchNorm at rest, as the status will see it."""
-        if not self._two_modes or self._stepper.done % _COMPARISON != _COMPARISON - 1:
-            return None
-        with evaluating(self._models.values()), torch.no_grad():
-            found = self._stepper.measure(rows, self._models)
-        torch.clear_autocast_cache()  # or the next pass would reuse casts of the weights that have no gradient
-        return found
+    def _balanced_batch(self) -> Batch:
+        """Rows of our own choosing, which hold every group however the user's batches are cut and shared out."""
+        if self._balanced is None:
+            plan, device = self._plan, self._stepper.goal.device
+            tables = {
+                name: Source(plan, plan.program.binding, name, device, once=True) for name in plan.averages
+            }
+            self._balanced = {
+                name: Feed(table, name, _CALIBRATION_ROWS, 0).rows(0, Processes())
+                for name, table in tables.items()
+            }
+        return self._balanced
 
     def _program_on(self, data: Any) -> Program:
         """The program on these tables, with the fitted encoders and the present weights."""

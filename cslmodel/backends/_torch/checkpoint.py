@@ -19,11 +19,11 @@ from cslmodel._files import replacing
 
 from .identity import difference, start_digest, untrained_digests
 from .probe import Probe
-from .step.primal import Borrowed
+from .step.primal import UserOptimizer
 from .training import Training
 
 _FORMAT = b"cslmodel checkpoint 1\n"
-_SECONDS = 5.0
+_SECONDS, _WORK = 5.0, 20  # between writes: at least these seconds, and this many times what one takes
 
 
 class Checkpoint:
@@ -34,7 +34,7 @@ class Checkpoint:
         self._signature = training.signature() | {
             "warm start": start_digest(training.program) if training.run.warm else ""
         }
-        self._optimizer = training.optimizer.settings if isinstance(training.optimizer, Borrowed) else ""
+        self._optimizer = training.optimizer.settings if isinstance(training.optimizer, UserOptimizer) else ""
         self._untrained = untrained_digests(training.registered)
         self._probe = Probe(training)
         self._due = 0.0
@@ -62,7 +62,7 @@ class Checkpoint:
         with replacing(self._path, sole_writer=True) as file:
             file.write(_FORMAT + hashlib.sha256(body.getbuffer()).digest())
             file.write(body.getbuffer())
-        self._due = time.monotonic() + max(_SECONDS, 20 * (time.monotonic() - start))
+        self._due = time.monotonic() + max(_SECONDS, _WORK * (time.monotonic() - start))
 
     def _checks(self) -> dict[str, Any]:
         """What the signature cannot see. A buffer that training has left alone is a constant of its module."""

@@ -19,12 +19,24 @@ from cslmodel.backends._options import Torch
 
 from .batches.plan import Plan, is_shallow
 from .initialisation import output_layer
-from .step.primal import USUAL_SIZE, Pace, Unit
+from .step.primal import USUAL_SIZE, StepSize, Unit
 from .step.schedule import USUAL_STEPS, WIDEST, Schedule
 
-LR = 3e-3
-_EPOCHS = 20
-_DRAWS = 1000
+LR = 3e-3  # of a small network on standardised data
+_LAYER_SHARE = 0.06  # of a layer's first weights: wide layers start with small ones, and need steps to match
+_LINEAR_LR, _PLAYER_LR = (
+    0.03,
+    0.005,
+)  # of a linear model, which has further to go; of one that an adversary must outpace
+#: The least and the greatest step, as shares of the entries' size, for the tensors that set the scale of an output.
+_VARIABLE_SHARES, _LINEAR_SHARES, _HEAD_SHARES = (0.02, 0.02), (0.03, 0.03), (0.01, 0.1)
+_EPOCHS, _MOST_STEPS, _DRAWS = 20, 10 * USUAL_STEPS, 1000
+#: A linear model's step costs little more on a larger batch, and a network's small table needs the noise of ten.
+_LINEAR_BATCH, _LARGEST_BATCH, _SMALLEST_BATCH, _BATCHES = 512, 256, 64, 10
+_DUAL_STEPS = 320  # the fewest in a run, where one dual step answers several primal ones
+_WIDE_GROUP = (
+    250  # rows: a group with no more gets the widest surrogate, and a larger one down to half of that
+)
 
 
 @dataclass(frozen=True)
@@ -39,9 +51,12 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
     program = plan.program
     tables = [len(program.binding.tables[name]) for name in plan.averages if name not in run.samplers]
     rows = max(tables, default=1)
-    # A linear model's step costs little more on a larger batch, and a network's small table needs its noise.
-    usual = 512 if is_shallow(program) else 256 if rows <= 256 else min(max(rows // 10, 64), 256)
-    batch_size = options.batch_size or usual
+    usual = (
+        _LARGEST_BATCH
+        if rows <= _LARGEST_BATCH
+        else min(max(rows // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
+    )
+    batch_size = options.batch_size or (_LINEAR_BATCH if is_shallow(program) else usual)
     batches = 1 if run.samplers else math.ceil(rows / batch_size)
     if options.epochs:
         steps = options.epochs * batches
@@ -53,17 +68,17 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
         fewest = USUAL_STEPS // (
             2 if (costly or find(roots, ops.WorstCase)) and not program.adversaries else 1
         )
-        steps = max(min(_EPOCHS * batches, 10 * USUAL_STEPS), fewest, batches) // (2 if run.warm else 1)
+        steps = max(min(_EPOCHS * batches, _MOST_STEPS), fewest, batches) // (2 if run.warm else 1)
     return Length(steps, batch_size, rows <= batch_size and not run.samplers and not plan.random)
 
 
 def schedule(program: Program, length: Length, options: Torch, run: Run) -> Schedule:
     # A dual step costs as much as a small network's own, and on noisy batches it is smoothed over ten steps anyway.
-    patient = not (length.whole or run.samplers or program.adversaries)
-    span = next((each for each in (8, 4, 2) if patient and length.steps >= 320 * each), 1)
+    noisy = not (length.whole or run.samplers or program.adversaries)
+    span = next((each for each in (8, 4, 2) if noisy and length.steps >= _DUAL_STEPS * each), 1)
     # A narrow surrogate is nearer the true rate, but needs rows of every group within its width.
     fewest = min((each.counts.min() for each in program.averages if each.value.stepped), default=1)
-    width = WIDEST * min(max(math.sqrt(250 / max(fewest, 1)), 0.5), 1)
+    width = WIDEST * min(max(math.sqrt(_WIDE_GROUP / max(fewest, 1)), 0.5), 1)
     return Schedule(length.steps, options.dual_lr, span, width)
 
 
@@ -89,11 +104,11 @@ def device(wanted: object) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)
 
 
-def paces(
+def step_sizes(
     program: Program, modules: Mapping[str, nn.Module], run: Run, units: Mapping[Tensor, Unit]
-) -> dict[Tensor, Pace]:
+) -> dict[Tensor, StepSize]:
     """A step size for each tensor."""
-    found: dict[Tensor, Pace] = {}
+    found: dict[Tensor, StepSize] = {}
     adversaries = {name for each in program.adversaries for name in each.names}
     # Steps that grow with the scores would make a policy greedy before the multipliers have had their say.
     policy = bool(run.samplers) and any(each.trainable for each in find(program.statement.roots, Exp))
@@ -103,29 +118,28 @@ def paces(
         tensors = [each for each in module.parameters() if each.requires_grad]
         for tensor in tensors:
             unit = units.get(tensor, Unit())
-            pace = Pace(tensor, _network_lr(tensor / unit.size), growth=1.25 if tensor.ndim == 1 else 1.1)
+            step = StepSize(tensor, _network_lr(tensor / unit.size))
             if program.adversaries and own.issuperset(tensors):
                 # An adversary often settles at 0, so its steps must not shrink with its size, and it must outpace
                 # the player. Its intercept often cancels, and steps that grew on rounding errors would overflow.
-                lr = 0.03 if name in adversaries else 0.005
+                lr = _LINEAR_LR if name in adversaries else _PLAYER_LR
                 idle = name in adversaries and tensor is getattr(head, "bias", None)
-                pace = Pace(tensor, lr, (0 if idle else lr, math.inf))
+                step = StepSize(tensor, lr, (0 if idle else lr, math.inf))
             elif isinstance(module, Holder):
-                pace = Pace(tensor, LR, (0.02, 0.02))
+                step = StepSize(tensor, LR, _VARIABLE_SHARES)
             elif own.issuperset(tensors):
-                pace = replace(pace, lr=0.03, shares=(0, math.inf) if policy else (0.03, 0.03))
+                step = replace(step, lr=_LINEAR_LR, shares=(0, math.inf) if policy else _LINEAR_SHARES)
             elif program.adversaries:
-                pace = replace(pace, lr=pace.lr * (1 if name in adversaries else 1 / 3))
+                step = replace(step, lr=step.lr * (1 if name in adversaries else 1 / 3))
             elif tensor in own and not policy:
-                pace = replace(pace, lr=LR, shares=(0.01, 0.1))
+                step = replace(step, lr=LR, shares=_HEAD_SHARES)
             if unit.idle:
                 # Its gradient is only rounding error, on which steps that grow would overflow.
-                pace = replace(pace, lr=LR, shares=(0, math.inf))
-            found[tensor] = replace(pace, unit=unit, guess=0.0 if run.warm else USUAL_SIZE)
+                step = replace(step, lr=LR, shares=(0, math.inf))
+            found[tensor] = replace(step, unit=unit, guess=0.0 if run.warm else USUAL_SIZE)
     return found
 
 
 def _network_lr(tensor: Tensor) -> float:
-    """Wide layers start with small weights, and need steps to match."""
     size = float(tensor.detach().float().square().mean().sqrt()) if tensor.ndim > 1 else 0
-    return min(max(0.06 * size, LR / 10), LR) if size else LR
+    return min(max(_LAYER_SHARE * size, LR / 10), LR) if size else LR

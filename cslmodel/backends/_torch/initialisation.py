@@ -24,7 +24,10 @@ from .step.stepper import Stepper
 
 #: Sizes between these need no unit of their own.
 _ORDINARY_INPUTS, _ORDINARY_OUTPUTS = (0.05, 5), (0.1, 10)
-_SMALLEST, _LARGEST = 1e-15, 1e15
+_SMALLEST, _LARGEST = 1e-15, 1e15  # of an output; squares of these fit in float32
+#: A model keeps its output layer if a new one would have this many times its loss. Where the outputs need no unit,
+#: a new layer is worth little, and must halve the loss.
+_LEARNT, _LEARNT_ORDINARY = 1.5, 0.5
 
 Loss = Callable[[], Tensor]
 
@@ -38,7 +41,7 @@ def output_layer(module: nn.Module) -> nn.Module | None:
 
 
 @torch.no_grad()
-def survey(stepper: Stepper, batch: Batch, modules: Modules, *, move: bool) -> dict[Tensor, Unit]:
+def measure_units(stepper: Stepper, batch: Batch, modules: Modules, *, move: bool) -> dict[Tensor, Unit]:
     """The units of the tensors that need one. With `move`, the models' starting weights are put in them."""
     estimator = stepper.estimator
     found: dict[Tensor, Unit] = {}
@@ -51,9 +54,9 @@ def survey(stepper: Stepper, batch: Batch, modules: Modules, *, move: bool) -> d
     with evaluating(modules.values()):
         for name, loss in _losses(estimator, batch, modules):
             layer = output_layer(waiting[name]) if name in waiting else None
-            if isinstance(layer, nn.Linear) and (valley := _valley(layer, loss)):
+            if isinstance(layer, nn.Linear) and (best := _best_constant(layer, loss)):
                 del waiting[name]
-                for tensor, unit in _output_units(layer, loss, *valley, move=move).items():
+                for tensor, unit in _output_units(layer, loss, *best, move=move).items():
                     found[tensor] = Unit(unit.size * found.get(tensor, Unit()).size, unit.origin)
         for bias in _cancelling(stepper, batch, modules) - found.keys():
             found[bias] = Unit(idle=True)
@@ -86,7 +89,7 @@ def _cancelling(stepper: Stepper, batch: Batch, modules: Modules) -> set[Tensor]
 
 
 def _raw_inputs(estimator: Estimator, batch: Batch) -> dict[str, Tensor]:
-    """By model, for those of ours that read data which nothing has standardised."""
+    """The inputs, by model, of those of our models that read data which nothing has standardised."""
     inputs = {node: values for rows in batch.values() for node, values in rows.inputs.items()}
     found: dict[str, Tensor] = {}
     for call in find(estimator.plan.program.statement.roots, ops.Call):
@@ -120,11 +123,11 @@ def _losses(estimator: Estimator, batch: Batch, modules: Modules) -> Iterator[tu
         interpreter = Interpreter([average.value], program.binding.memory.encoders)
 
         def loss(
-            of: Node = average.value, by: Interpreter = interpreter, weights: Tensor = weights
+            node: Node = average.value, run: Interpreter = interpreter, weights: Tensor = weights
         ) -> Tensor:
             inputs = estimator.constants() | {k: v for each in batch.values() for k, v in each.inputs.items()}
             setting = estimator.setting(modules, {n: len(each) for n, each in batch.items()}, 1.0, 0, {})
-            values = by(inputs, setting)[0][of]
+            values = run(inputs, setting)[0][node]
             return (values.reshape(len(values), -1).sum(1) * weights).sum()
 
         yield name, loss
@@ -140,7 +143,7 @@ def _judged_model(value: Node) -> str | None:
     return names.pop() if len(names) == 1 and targets and value.smooth else None
 
 
-def _valley(layer: nn.Linear, loss: Loss) -> tuple[Tensor, float] | None:
+def _best_constant(layer: nn.Linear, loss: Loss) -> tuple[Tensor, float] | None:
     """The best constant output, and how far from it the loss doubles. A loss that only fades away has neither."""
     bias = layer.bias
     if bias is None or not (bias.requires_grad and layer.weight.requires_grad):
@@ -152,23 +155,23 @@ def _valley(layer: nn.Linear, loss: Loss) -> tuple[Tensor, float] | None:
 
     weights, biases = layer.weight.clone(), bias.clone()
     layer.weight.zero_()
-    centre = _least(bias, loss)
+    centre = _bisected(bias, loss)
     floor, low, high = at(centre), _SMALLEST, _LARGEST
     for _ in range(10):
         width = math.sqrt(low * high)
         low, high = (width, high) if at(centre - width) + at(centre + width) < 4 * floor else (low, width)
-    walled = 0 < floor < min(at(centre - high), at(centre + high)) and _SMALLEST < low < high < _LARGEST
+    bracketed = 0 < floor < min(at(centre - high), at(centre + high)) and _SMALLEST < low < high < _LARGEST
     for side in (-1, 1):
-        # Every entry needs its walls: behind a sigmoid, one may have run off to where the loss is flat.
+        # The loss must rise on both sides of every entry: behind a sigmoid, one may have run off to the flat.
         bias.copy_(centre + side * high)
         with torch.enable_grad():
-            walled = walled and not bool((side * gradient_of(loss(), [bias]) <= 0).any())
+            bracketed = bracketed and not bool((side * gradient_of(loss(), [bias]) <= 0).any())
     layer.weight.copy_(weights)
     bias.copy_(biases)
-    return (centre, high) if walled else None
+    return (centre, high) if bracketed else None
 
 
-def _least(bias: Tensor, loss: Loss) -> Tensor:
+def _bisected(bias: Tensor, loss: Loss) -> Tensor:
     """Bisect on the sign of each entry's slope, first for its order of magnitude and then for its digits."""
     position, reach = torch.zeros_like(bias, dtype=torch.float64), math.asinh(_LARGEST / _SMALLEST)
     for halvings in range(1, 31):
@@ -187,8 +190,7 @@ def _output_units(
     weights, biases, before = layer.weight.clone(), layer.bias.clone(), float(loss())
     layer.weight.mul_(size)
     layer.bias.copy_(centre)
-    # A model that has already learnt something is far better than this start, and keeps its weights.
-    if not move or float(loss()) > before * (0.5 if size == 1 else 1.5):
+    if not move or float(loss()) > before * (_LEARNT_ORDINARY if size == 1 else _LEARNT):
         layer.weight.copy_(weights)
         layer.bias.copy_(biases)
     near = (layer.bias - centre).norm() < layer.bias.norm() / 2

@@ -20,8 +20,11 @@ from .restore.finishing import STOPPED_EARLY, finish, multipliers
 from .samplers import carried
 from .training import Training
 
-_RECORDS = 100
-_LONGEST_ROUND = 200
+_RECORDS = 100  # in a history: enough for a plot
+_SHORTEST_ROUND, _LONGEST_ROUND = (
+    10,
+    200,
+)  # steps; a record waits for the device, and a stop waits for a record
 
 
 def solve(program: Program, options: Torch, run: Run) -> Outcome:
@@ -65,7 +68,7 @@ def _train(
 ) -> bool:
     """Step to the end, in rounds that each add an entry to the history. Returns whether the callback stopped it."""
     stepper, run, processes, steps = training.stepper, training.run, training.processes, training.length.steps
-    stride = min(max(math.ceil(steps / _RECORDS), min(steps, 10)), _LONGEST_ROUND)
+    stride = min(max(math.ceil(steps / _RECORDS), min(steps, _SHORTEST_ROUND)), _LONGEST_ROUND)
     stride += -stride % stepper.schedule.span  # so that a checkpoint leaves no step unanswered
     # With verbose=None, tqdm draws only on a terminal or in a notebook.
     hidden = True if processes.rank else None if run.verbose is None else not run.verbose

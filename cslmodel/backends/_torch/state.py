@@ -1,12 +1,14 @@
 """The base of everything that a run must remember."""
 
 from collections.abc import Callable, Sequence
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 TINY = 1e-300
+#: The names that two buffers have in the checkpoints and state dicts of the first release.
+_RELEASED_NAMES = {"stake": "objective_size", "lean": "persistence"}
 
 Weight = TypeVar("Weight", float, Tensor)
 
@@ -36,6 +38,12 @@ class State(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)  # type: ignore[no-untyped-call]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for old, new in _RELEASED_NAMES.items():
+            if prefix + old in state_dict:
+                state_dict[prefix + new] = state_dict.pop(prefix + old)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _zeros(self, size: int | tuple[int, ...], *names: str) -> None:
         for name in names:

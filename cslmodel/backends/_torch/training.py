@@ -14,7 +14,7 @@ from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._language.models import Model, by_name
 from cslmodel._language.printing.text import describe
-from cslmodel._models.torch_modules import Holder, evaluating, to_module
+from cslmodel._models.torch_modules import Holder, to_module
 from cslmodel.backends._interface import Run
 from cslmodel.backends._options import Torch
 
@@ -23,14 +23,14 @@ from .batches.feed import Feed
 from .batches.plan import Plan, working_dtype
 from .batches.rows import Batch, Source
 from .identity import require_agreement, signature
-from .initialisation import survey
+from .initialisation import measure_units
 from .processes import Processes
 from .samplers import Draws
-from .state import State
-from .step.primal import Adam, Borrowed, Pace, Unit, flat, gradient_of
-from .step.stepper import TOLERANCE, Stepper, tensors_of
+from .state import TINY, State
+from .step.primal import GAME_MOMENTUM, MOMENTUM, Adam, StepSize, Unit, UserOptimizer, flat, gradient_of
+from .step.stepper import MEMORY, TOLERANCE, Stepper, tensors_of
 
-_COMPARISON = 10  # steps between passes in evaluation mode
+_NUDGE = (0.005, 0.015)  # a few steps long, and unequal, to part symmetric entries
 _GRACE = 16  # steps in which an average may be NaN, in case training finds its way back
 
 
@@ -59,7 +59,7 @@ class Training(State):
             plan,
             defaults.schedule(program, length, options, run),
             tol=options.tol or TOLERANCE,
-            memory=1.0 if length.whole else 0.1,
+            memory=1.0 if length.whole else MEMORY,
             seed=run.seed,
         ).to(device)
         fixed = [name for name in plan.averages if name not in run.samplers]
@@ -76,8 +76,6 @@ class Training(State):
         }
         self.feeds = nn.ModuleList(self._feeds.values())
         self.draws = Draws(self.stepper, run, self.models) if run.samplers else None
-        theirs = [owner for owner in by_name(program.statement.roots).values() if isinstance(owner, Model)]
-        self._two_modes = len(program.rows) > 0 and any(owner.trainable for owner in theirs)
         self.optimizer = self._optimizer(options)
         self.synchronise()
         self.register_buffer("centre", flat(self.tensors).detach())
@@ -89,13 +87,8 @@ class Training(State):
     def step(self) -> None:
         stepper, done = self.stepper, self.stepper.done
         batch = self.batch(done)
-        if stepper.calibration_due:
-            stepper.calibrate(batch, self.models, self.run.duals)
-        at_rest = None
-        if self._two_modes and done % _COMPARISON == _COMPARISON - 1:
-            with evaluating(self.models.values()), torch.no_grad():
-                at_rest = stepper.measure(batch, self.models)
-        gradient = gradient_of(stepper.loss(batch, self.models, at_rest=at_rest), self.tensors)
+        stepper.begin(batch, self.models, start=self.run.duals)
+        gradient = gradient_of(stepper.loss(batch, self.models), self.tensors)
         self.optimizer.step(self.processes.mean(gradient), done, stepper.schedule.primal(done))
         stepper.step(self.models)
         if weight := stepper.schedule.averaging(done):
@@ -135,32 +128,34 @@ class Training(State):
     def _prices(self, name: str) -> Array:
         pairs = zip(self.program.per_row, self.stepper.row_multipliers, strict=True)
         values = [multipliers.value for each, multipliers in pairs if each.distribution == name]
-        return torch.stack([each / each.sum().clamp(min=1e-300) for each in values]).sum(0).cpu().numpy()
+        return torch.stack([each / each.sum().clamp(min=TINY) for each in values]).sum(0).cpu().numpy()
 
-    def _optimizer(self, options: Torch) -> Adam | Borrowed:
+    def _optimizer(self, options: Torch) -> Adam | UserOptimizer:
         if options.optimizer is not None:
-            return Borrowed(self.tensors, partial(options.optimizer, lr=options.lr or defaults.LR))
+            return UserOptimizer(self.tensors, partial(options.optimizer, lr=options.lr or defaults.LR))
         if not self.run.warm:
             self._nudge_variables()
-        paces = defaults.paces(self.program, self.models, self.run, self._units())
-        chosen = [Pace(t, options.lr, unit=paces[t].unit) if options.lr else paces[t] for t in self.tensors]
-        # Momentum makes two players circle each other.
-        return Adam(chosen, momentum=0.5 if self.program.adversaries else 0.9)
+        step_sizes = defaults.step_sizes(self.program, self.models, self.run, self._units())
+        chosen = [
+            StepSize(t, options.lr, unit=step_sizes[t].unit) if options.lr else step_sizes[t]
+            for t in self.tensors
+        ]
+        return Adam(chosen, GAME_MOMENTUM if self.program.adversaries else MOMENTUM)
 
     def _nudge_variables(self) -> None:
-        """Off 0, where log and sqrt have no slope and a product has a saddle."""
+        """Move the variables off 0, where log and sqrt have no slope and a product has a saddle."""
         rng = np.random.default_rng(self.run.seed)
         for module in self.models.values():
             if isinstance(module, Holder):
                 module.value.detach().add_(
-                    torch.as_tensor(rng.uniform(0.005, 0.015, module.value.shape)).to(self.device)
+                    torch.as_tensor(rng.uniform(*_NUDGE, module.value.shape)).to(self.device)
                 )
 
     def _units(self) -> Mapping[Tensor, Unit]:
         if self.draws or self.program.adversaries:
             return {}
         batch = {name: feed.rows(0, Processes()) for name, feed in self._feeds.items()}
-        return survey(self.stepper, batch, self.models, move=not self.run.warm)
+        return measure_units(self.stepper, batch, self.models, move=not self.run.warm)
 
     def _check_finite(self) -> None:
         finite = self.stepper.estimator.finite.cpu().numpy()

@@ -10,9 +10,11 @@ from torch import Tensor
 from cslmodel._atoms.arrays import Array
 
 from ..processes import Processes
-from ..state import State
+from ..state import TINY, State
 from .rows import Rows, Source
 from .sampling import Deck
+
+_PRICED = 4  # a row that holds 1 / (this * batch_size) of an `always`'s multipliers is in every batch
 
 
 class Feed(State):
@@ -44,8 +46,10 @@ class Feed(State):
         batches = self._deck.batches
         if self._prices and afresh and batches > 1:
             prices = self._prices()
-            shares = prices / max(prices.sum(), 1e-300)
-            self.emphasis.copy_(torch.from_numpy(batches * np.minimum(1, 4 * self._batch_size * shares)))
+            shares = prices / max(prices.sum(), TINY)
+            self.emphasis.copy_(
+                torch.from_numpy(batches * np.minimum(1, _PRICED * self._batch_size * shares))
+            )
         rng = np.random.default_rng([*self._key, epoch])
         dealt = self._deck.deal(rng, self.emphasis.numpy() if self._prices else None)
         device = self._source.index_device

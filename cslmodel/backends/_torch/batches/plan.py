@@ -19,7 +19,7 @@ from .counterfactuals import SharingInterpreter
 
 
 class Plan:
-    """Worked out once for a program. Dicts are by distribution."""
+    """The interpreters and inputs that a program's batches need. Dicts are by distribution."""
 
     def __init__(self, program: Program, dtype: torch.dtype) -> None:
         self.program, self.dtype = program, dtype
@@ -47,6 +47,10 @@ class Plan:
             each for each in reached if isinstance(each.op, Atom) and each.op.step and each.stepped
         ]
         self.random = any(each.random for each in values)
+        #: Whether a trained model may differ in evaluation mode.
+        self.has_modes = any(
+            isinstance(each, Model) and each.trainable for each in owners(program.statement.roots)
+        )
 
     def entries(self, average: Average) -> int:
         return math.prod(self.program.binding.shapes[average.node])
@@ -71,7 +75,7 @@ def is_shallow(program: Program) -> bool:
 
 
 def working_dtype(program: Program, *, handed_out: bool) -> torch.dtype:
-    """float64 where the user chose it, or where it is cheap and no code of the user's expects otherwise."""
+    """Choose float64 where the user did, or where it is cheap and no code of the user's expects otherwise."""
     roots = program.statement.roots
     theirs = [owner.module for owner in by_name(roots).values() if isinstance(owner, Model)]
     if any(tensor.dtype == torch.float64 for module in theirs for tensor in module.parameters()):

@@ -17,7 +17,8 @@ from cslmodel._language.nodes import Node
 
 from .plan import Plan
 
-_RESIDENT_CELLS = 1 << 28
+_RESIDENT_CELLS = 1 << 28  # a GiB in float32
+UNCOVERED = -1e100  # the excess of a row that an `always` does not cover
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,6 @@ class Source:
 
 def covered(each: PerRow, rows: Rows, values: Tensor) -> Tensor:
     """The values of an `always` in float64, and far inside the limit in rows that it does not cover."""
-    values = values.detach().double().nan_to_num(-1e100, 1e30, -1e100).expand(len(rows))
+    values = values.detach().double().nan_to_num(UNCOVERED, 1e30, UNCOVERED).expand(len(rows))
     condition = each.comparison.condition
-    return values if condition is None else torch.where(rows.inputs[condition] > 0, values, -1e100)
+    return values if condition is None else torch.where(rows.inputs[condition] > 0, values, UNCOVERED)

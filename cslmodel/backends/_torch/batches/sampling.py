@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-_WANTED = 32  # rows of each group in a batch
+_WANTED = 32  # rows of each group in a batch: enough for a rate to move by a few points at a time
 _BUDGET = 4  # extra rows in a batch, at most, as a multiple of the batch size
 
 

@@ -15,16 +15,17 @@ from ..batches.plan import contested
 from ..processes import alone
 from ..randomness import private_randomness
 from ..step.estimator import Modules
-from ..step.primal import Adam, Pace, assign, flat, gradient_of
+from ..step.primal import GAME_MOMENTUM, Adam, StepSize, assign, flat, gradient_of
 from ..step.stepper import Stepper, tensors_of
 from ..training import Training
-from .linearisation import ProgramTerrain
-from .restoration import Reading, Restorer
+from .linearisation import Linearisation, Reading
+from .restoration import Restorer
 
-_STRAINED = 50
-_DEAR = 0.05  # of the objective
-_FAR = 0.5  # of a row's scale
-_ASCENT_STEPS = 200
+_DEAR = 0.05  # of the objective: a restoration that costs more is tried from a second start
+_FAR = 0.5  # of a row's scale: a larger miss is not the noise of the last steps
+_LONG_RUN = 1000  # steps after which a small miss is not put down to stopping early
+_ASCENT_STEPS, _CONTESTS = 200, 5  # for an adversary to find its best reply; how often it gets to
+_CONTEST_MARGIN = 0.01  # of a row's scale, doubled after each contest that is lost
 
 STOPPED_EARLY = "Training stopped early, and the limits may well be possible: train for longer."
 _IMPOSSIBLE = (
@@ -53,12 +54,12 @@ def _restore(training: Training) -> list[str]:
         # Steps fitted to the rows that the status is judged on would flatter it.
         return [_IMPOSSIBLE if _strained(stepper) else STOPPED_EARLY]
     chunk = training.length.batch_size * (8 if training.plan.dtype == torch.float64 else 4)
-    terrain = ProgramTerrain(stepper, training.models, training.sources, seed=training.run.seed, chunk=chunk)
-    restorer, trained = Restorer(terrain, training.optimizer.metric()), terrain.point()
+    problem = Linearisation(stepper, training.models, training.sources, seed=training.run.seed, chunk=chunk)
+    restorer, trained = Restorer(problem, training.optimizer.metric()), problem.point()
     try:
-        start = terrain.read(trained)
+        start = problem.read(trained)
         if program.adversaries:
-            end = _against_adversaries(training, terrain, restorer, start)
+            end = _against_adversaries(training, problem, restorer, start)
         else:
             end = _search(training, restorer, start)
         trained = end.point
@@ -70,15 +71,15 @@ def _restore(training: Training) -> list[str]:
 def _search(training: Training, restorer: Restorer, start: Reading) -> Reading:
     """Restore from the last weights, and where that goes badly, from the mean of the late ones too."""
     stepper = training.stepper
-    end = _settled(restorer, start, stepper)
+    end = _restored_from(restorer, start, stepper)
     cheap = end.feasible and end.objective - start.objective <= _DEAR * abs(start.objective)
     if not stepper.schedule.steps or (cheap and start.misses.max() <= _FAR):
         return end
     # Steps that circle the answer end far from it, but their mean lies near.
-    return min(end, _settled(restorer, restorer.terrain.read(training.centre), stepper), key=_shortfall)
+    return min(end, _restored_from(restorer, restorer.problem.read(training.centre), stepper), key=_shortfall)
 
 
-def _settled(restorer: Restorer, start: Reading, stepper: Stepper) -> Reading:
+def _restored_from(restorer: Restorer, start: Reading, stepper: Stepper) -> Reading:
     if not (end := restorer.repair(start)).feasible:
         return end
     prices = np.pad(multipliers(stepper), (0, len(end.excess) - len(stepper.program.rows)))
@@ -90,7 +91,7 @@ def _shortfall(reading: Reading) -> tuple[float, float]:
 
 
 def restored(program: Program, stepper: Stepper) -> tuple[Modules, list[str]]:
-    """For the user's own loop: copies of the program's models after `finish`, with its explanation."""
+    """Run `finish` on copies of the models of a user's own loop. Returns them, with its explanation."""
     device = stepper.goal.device
     with alone(), private_randomness(0, device), torch.inference_mode(False), torch.enable_grad():
         training = Training(program, Torch(), Run(warm=True), device)
@@ -122,35 +123,37 @@ def multipliers(stepper: Stepper) -> Array:
 
 
 def _strained(stepper: Stepper) -> bool:
-    by_row = any(bool(each.boost > 2) for each in stepper.row_multipliers)
-    return by_row or bool((stepper.multipliers.strain > _STRAINED).any())
+    return stepper.multipliers.strained or any(each.strained for each in stepper.row_multipliers)
 
 
 def _diagnosis(stepper: Stepper, start: Reading, end: Reading) -> str:
     stuck = np.linalg.norm(end.misses) > 0.5 * np.linalg.norm(start.misses)
     if _strained(stepper) and stuck:
         return _IMPOSSIBLE
-    return _CLOSE if stepper.done >= 1000 and end.misses.max() < 0.5 else STOPPED_EARLY
+    return _CLOSE if stepper.done >= _LONG_RUN and end.misses.max() < _FAR else STOPPED_EARLY
 
 
 def _against_adversaries(
-    training: Training, terrain: ProgramTerrain, restorer: Restorer, start: Reading
+    training: Training, problem: Linearisation, restorer: Restorer, start: Reading
 ) -> Reading:
-    """A step against a fixed adversary may only fool it, so the adversary always has the last word."""
+    """Restore the players in turn with the adversaries, who move last, since a step may only fool a fixed one."""
     program = training.program
     names = [name for each in program.adversaries for name in each.names]
     theirs = set(tensors_of({name: training.models[name] for name in names}))
     movable = flat([torch.full_like(each, each in theirs) for each in training.tensors])
     player = replace(restorer, metric=restorer.metric * (1 - movable))
-    rows = np.pad(contested(program), (0, len(terrain.counted) - len(program.rows)))
+    rows = np.pad(contested(program), (0, len(problem.counted) - len(program.rows)))
     if not rows.any():
         return player.repair(start)
-    for attempt in range(5):
+    for attempt in range(_CONTESTS):
         _ascend(training, attempt)
-        reading = terrain.read(terrain.point())
-        if reading.feasible or attempt == 4:
+        reading = problem.read(problem.point())
+        if reading.feasible or attempt == _CONTESTS - 1:
             break
-        assign(training.tensors, replace(player, caution=0.01 * 2**attempt * rows).repair(reading, 5).point)
+        assign(
+            training.tensors,
+            replace(player, caution=_CONTEST_MARGIN * 2**attempt * rows).repair(reading, 5).point,
+        )
     return reading
 
 
@@ -159,7 +162,7 @@ def _ascend(training: Training, attempt: int) -> None:
     stepper, names = training.stepper, [name for each in training.program.adversaries for name in each.names]
     tensors = tensors_of({name: training.models[name] for name in names})
     rates = training.optimizer.step_sizes()
-    optimizer = Adam([Pace(each, rates[each]) for each in tensors], momentum=0.5)
+    optimizer = Adam([StepSize(each, rates[each]) for each in tensors], GAME_MOMENTUM)
     for step in range(_ASCENT_STEPS):
         position = stepper.done + attempt * _ASCENT_STEPS + step
         loss = stepper.loss(training.batch(position), training.models, keep=False, draw=position)

@@ -1,6 +1,7 @@
 """Exact values and whole-table gradients of a program, for restoration."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -19,17 +20,40 @@ from ..processes import Processes
 from ..step.estimator import Modules
 from ..step.primal import assign, flat, gradient_of
 from ..step.stepper import Stepper, tensors_of
-from .restoration import Reading
 
-_GRADIENT_CELLS = 1 << 25
-_MOST_GRADIENTS = 400
-_MOST_PASSES = 24
+Mask = NDArray[np.bool_]
+
+_GRADIENT_CELLS, _MOST_GRADIENTS = 1 << 25, 400  # the Jacobian fits in 256 MB, and its Gram matrix is cheap
+_MOST_PASSES = 24  # over a table, for one linearisation
 #: A slope from this many rows is good enough to aim by; values always come from all of them.
 _SAMPLE = 1 << 16
 
 
-class ProgramTerrain:
-    """Its rows are the program's, and then every table row of each `always`."""
+@dataclass(frozen=True)
+class Reading:
+    """The exact values at a point. Arrays have an entry for each row of the program, then for each `always` row."""
+
+    point: Tensor
+    quantities: Array
+    objective: float
+    excess: Array
+    tolerance: Array
+    scale: Array
+    equality: Mask
+
+    @property
+    def misses(self) -> Array:
+        """By what share of its scale each row is outside its tolerance."""
+        size = np.where(self.equality, np.abs(self.excess), self.excess)
+        return np.where(size <= self.tolerance, 0, np.nan_to_num(size / self.scale, nan=1e6, posinf=1e6))
+
+    @property
+    def feasible(self) -> bool:
+        return not self.misses.any()
+
+
+class Linearisation:
+    """The values and gradients of the rows: the program's own, and then every table row of each `always`."""
 
     def __init__(
         self, stepper: Stepper, modules: Modules, sources: Mapping[str, Source], *, seed: int, chunk: int
@@ -42,6 +66,7 @@ class ProgramTerrain:
         lengths = [sources[each.distribution].length for each in program.per_row]
         self._starts = np.cumsum([len(program.rows), *lengths])
         sizes = [each.rows.stop - each.rows.start for each in program.requirements] + lengths
+        #: The requirement that each row belongs to, as a number.
         self.requirement = np.repeat(np.arange(len(sizes)), sizes)
         stepped = np.array([not each.value.smooth for each in program.per_row], dtype=bool)
         self.counted = np.concatenate([program.counted, np.repeat(stepped, lengths)])
@@ -74,6 +99,7 @@ class ProgramTerrain:
         return np.where(limit > 0, limit, np.where(parts > 1e-12 * weights.sum(axis=1), parts, 1.0))
 
     def linearise(self, reading: Reading, rows: NDArray[np.intp], width: float) -> tuple[Array, Tensor]:
+        """Give factors `A` and `J` of the gradients `A @ J` of as many of the first `rows` as can be afforded."""
         assign(self._tensors, reading.point)
         matrix, ordinary = self._program.rows.matrix, len(self._program.rows)
         budget = min(max(_GRADIENT_CELLS // len(reading.point), 4), _MOST_GRADIENTS)
@@ -85,7 +111,7 @@ class ProgramTerrain:
         if not by_quantity and len(shared := np.flatnonzero(rows < ordinary)) > min(budget, _MOST_PASSES):
             rows = rows[: shared[min(budget, _MOST_PASSES)]]
         chosen = matrix[rows[rows < ordinary]]
-        directions = _units(used, self._program.size) if by_quantity else iter(chosen.toarray())
+        directions = (np.eye(1, matrix.shape[1], k)[0] for k in used) if by_quantity else chosen.toarray()
         width *= self._stepper.schedule.width(self._stepper.done)
         with evaluating(self._modules.values()), torch.enable_grad():
             gradients = [self._gradient(direction, reading.quantities, width) for direction in directions]
@@ -151,8 +177,3 @@ class ProgramTerrain:
             weights = torch.from_numpy(table[lines[part]]).to(soft.device)
             total += gradient_of((soft.reshape(len(soft), -1) * weights).sum(), self._tensors)
         return total * (len(rows) / max(len(order), 1))
-
-
-def _units(columns: Array, size: int) -> Iterator[Array]:
-    for column in columns:
-        yield np.eye(1, size, column)[0]

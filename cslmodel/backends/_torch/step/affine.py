@@ -7,11 +7,11 @@ from cslmodel._compiler.program import Affine
 
 from ..state import State
 
-_DENSE_CELLS = 1 << 14
+_DENSE_CELLS = 1 << 14  # up to here, one dense product is quicker than three sparse steps
 
 
 class Map(State):
-    """`matrix @ q + constant`. A small matrix is dense, since one product is quicker than three sparse steps."""
+    """The map `matrix @ q + constant`."""
 
     constant: Tensor
     entries: Tensor

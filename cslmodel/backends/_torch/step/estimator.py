@@ -21,7 +21,10 @@ from ..state import State, compounded
 
 Modules = Mapping[str, nn.Module]
 
-_LEAST_SQUARE = 1e-24
+_LEAST_SQUARE = 1e-24  # of a margin, so that no surrogate has a width of 0
+_PRIOR_ROWS = 8  # how many rows the running mean square of a margin counts for, beside a batch's own
+_OFFSET_MEMORY = 0.15  # the weight in `offset` of one comparison, which is of one noisy batch
+_TRACE = 0.01  # of the surrogates, which keeps a ratio such as precision defined while nobody is flagged
 
 
 class Sample(NamedTuple):
@@ -70,7 +73,10 @@ class Pass:
 
 
 class Estimator(State):
-    """Sums are divided by a group's count in the whole table, never in the batch, which would bias them."""
+    """Running estimates of the quantities.
+
+    Sums are divided by a group's count in the whole table, never in the batch, which would bias them.
+    """
 
     mean: Tensor
     soft_mean: Tensor
@@ -130,12 +136,12 @@ class Estimator(State):
     def setting(
         self, modules: Modules, rows: Mapping[str, int], width: float, seed: int, margins: dict[Node, Tensor]
     ) -> Setting:
-        """For the interpreter. It records the events' mean square margins in `margins`."""
+        """Build the interpreter's setting, which records the events' mean square margins in `margins`."""
 
         def temperature(event: Node, margin: Tensor) -> Tensor:
             # A decision does not change when its margin is scaled, so neither may its surrogate: the width
             # follows the margin, gradient and all. The running estimate steadies it on small batches.
-            entries, share = margin.reshape(-1), 8 / (8 + len(margin))
+            entries, share = margin.reshape(-1), _PRIOR_ROWS / (_PRIOR_ROWS + len(margin))
             total = torch.dot(entries, entries)
             margins[event] = total.detach() / len(entries)
             usual = (share * width**2 * self.margins[self._event_numbers[event]]).to(total.dtype)
@@ -215,10 +221,9 @@ class Estimator(State):
         if self.plan.inner:
             soft = self._centred(sums[2], sums[1], mass, self.soft_mean).nan_to_num(0, 0, 0)
             setting = self.setting(modules, {}, 1.0, 0, {})
-            before = self._terms(_blend(self.mean, self.soft_mean), setting)[0]
-            after = self._terms(
-                _blend(self.mean.lerp(estimate, memory), self.soft_mean.lerp_(soft, memory)), setting
-            )[0]
+            before = self._terms(self.mean.lerp(self.soft_mean, _TRACE), setting)[0]
+            moved = self.mean.lerp(estimate, memory).lerp(self.soft_mean.lerp_(soft, memory), _TRACE)
+            after = self._terms(moved, setting)[0]
             # A term of the running estimates lags. Its change, scaled up, is its linear response to this batch.
             estimate[self.term_slots] = (
                 after if memory == 1 else before + (after - before) / memory
@@ -239,11 +244,11 @@ class Estimator(State):
         sums += [value for each in passes for value in (*each.margins.values(), *each.checksums)]
         return processes.total(torch.stack(sums).sum()).isfinite()
 
-    def compare(self, training: Evidence, at_rest: Evidence, processes: Processes) -> None:
+    def compare(self, training: Evidence, evaluation: Evidence, processes: Processes) -> None:
         """Learn the offset from two passes over one batch."""
-        (before, mass), (after, _) = self._totals([training]), self._totals([at_rest])
+        (before, mass), (after, _) = self._totals([training]), self._totals([evaluation])
         change = (after[0] - before[0])[: self._size] * self.inverse_counts / mass
-        self.offset.lerp_(processes.mean(change.nan_to_num(0, 0, 0) * (1 - self.term_mass)), 0.15)
+        self.offset.lerp_(processes.mean(change.nan_to_num(0, 0, 0) * (1 - self.term_mass)), _OFFSET_MEMORY)
 
     def alone(self, found: Pass) -> Tensor:
         """The quantities as this one pass has them."""
@@ -278,7 +283,7 @@ class Estimator(State):
         return sums, mass
 
     def _centred(self, total: Tensor, presence: Tensor, mass: Tensor, mean: Tensor) -> Tensor:
-        """Summing deviations from the running mean keeps chance in a group's count from looking like a change."""
+        """Estimate by deviations from the running mean, so that chance in a group's count is no change."""
         deviation = torch.addcmul(total[: self._size], presence[: self._size], mean, value=-1)
         return torch.addcdiv(mean, deviation.mul_(self.inverse_counts), mass)
 
@@ -302,7 +307,7 @@ class Estimator(State):
             (sums, mass), memory = self._totals([found.evidence]), self._weight(done)
             true = point.lerp(self._centred(sums[0], sums[1], mass, point), memory)
             soft = self.soft_mean.lerp(self._centred(sums[2], sums[1], mass, self.soft_mean), memory)
-            point = found.point = _blend(true, soft).requires_grad_(torch.is_grad_enabled())
+            point = found.point = true.lerp(soft, _TRACE).requires_grad_(torch.is_grad_enabled())
         exact, found.terms = self._terms(point, setting)
         found.evidence.terms = exact.detach()
 
@@ -318,15 +323,10 @@ class Estimator(State):
         return torch.cat([true[each.node].reshape(-1) for each in program.terms]), values
 
     def _subtract_baselines(self, soft: dict[Node, Tensor]) -> None:
-        """A likelihood ratio's gradient has mean 0, so taking off a multiple of it removes noise and nothing else."""
+        """Take off a multiple of each likelihood ratio's gradient, which has mean 0, to remove noise."""
         for value, ratio in self.ratios.items():
             baseline = soft[value].detach().mean()
             soft[value] = soft[value] - baseline * (soft[ratio] - soft[ratio].detach())
-
-
-def _blend(true: Tensor, soft: Tensor) -> Tensor:
-    """A trace of the surrogates keeps a ratio such as precision defined while nobody is flagged."""
-    return true.lerp(soft, 0.01)
 
 
 def _chained(parts: Sequence[Tensor]) -> Tensor:

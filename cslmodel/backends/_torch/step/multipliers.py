@@ -8,12 +8,21 @@ error's own root mean square. Neither depends on a unit, which is why one rate s
 import torch
 from torch import Tensor
 
-from ..processes import Processes
 from ..state import TINY, State, compounded
 
 _UNIT = 1e-3  # of the natural size; below it a multiplier moves in equal steps, and can reach exactly 0
-_CEILING = 25.0
+_CEILING = 25.0  # on `level`: 4e7 times the natural size, by when the objective has no say
 _PRECISION = 0.01  # of a row's scale; smaller errors are answered in proportion
+_MEMORIES = (0.01, 0.1, 0.05)  # a step's weight in each of the `powers`
+_LAG = 50  # how many times the quick power the slow one may be
+_NOISY, _CLEAN = (
+    0.1,
+    5,
+)  # the least weight of an error in `trend`; the ratio of power to noise that earns it all
+_STRAINED = 50  # times the natural size: a multiplier that has grown so far suggests an impossible limit
+# Changes in the gain's logarithm, in a step. A cycle cuts it within ten steps, and it takes far longer to return.
+_CUT, _RETURN, _PERSISTENT_RETURN = 0.3, 0.002, 0.03
+_LEAST_GAIN = 0.01  # so that no multiplier stops for good
 
 
 class Multipliers(State):
@@ -35,20 +44,20 @@ class Multipliers(State):
     #: From 1 down: the share of its usual gain that each row gets.
     gain: Tensor
     #: From -1 to 1: how steadily each row's error has kept one sign.
-    lean: Tensor
+    persistence: Tensor
     #: Moving averages of the squared error, slow and quick, and of its squared change from step to step.
     powers: Tensor
     memories: Tensor
 
     def __init__(self, equality: Tensor, counted: Tensor) -> None:
         super().__init__()
-        self._zeros(len(equality), "value", "average", "unit", "level", "trend", "last_error", "lean")
+        self._zeros(len(equality), "value", "average", "unit", "level", "trend", "last_error", "persistence")
         self._zeros((3, len(equality)), "powers")
         self.register_buffer("gain", torch.ones_like(self.level))
         self._constants(
             counted=counted,
             floor=self.level.masked_fill(equality, -_CEILING),
-            memories=self.level.new_tensor([[0.01], [0.1], [0.05]]),
+            memories=self.level.new_tensor(_MEMORIES)[:, None],
         )
 
     def calibrate(self, natural: Tensor, start: Tensor) -> None:
@@ -60,7 +69,7 @@ class Multipliers(State):
     @property
     def moving(self) -> list[Tensor]:
         """The tensors that `calibrate` and `update` change."""
-        controller = [self.level, self.trend, self.last_error, self.gain, self.lean, self.powers]
+        controller = [self.level, self.trend, self.last_error, self.gain, self.persistence, self.powers]
         return [self.value, self.average, self.unit, *controller]
 
     @property
@@ -78,9 +87,8 @@ class Multipliers(State):
         return (self.powers[2] / 2).sqrt()
 
     @property
-    def strain(self) -> Tensor:
-        """How many times its natural size each multiplier has grown to."""
-        return _UNIT * torch.sinh(self.level.abs())
+    def strained(self) -> bool:
+        return bool((_UNIT * torch.sinh(self.level.abs()) > _STRAINED).any())
 
     def update(
         self,
@@ -91,7 +99,7 @@ class Multipliers(State):
         rate: float,
         memory: float,
         span: int = 1,
-        calm: bool = False,
+        damp: bool = False,
     ) -> None:
         """Answer one measurement of the rows.
 
@@ -102,85 +110,38 @@ class Multipliers(State):
             rate: The gain on the summed error.
             memory: The weight of one step in `average`.
             span: Over how many steps `error` is the mean. The answer is about what they would have had one by one.
-            calm: Whether to lower the gain of rows that ring.
+            damp: Whether to lower the gain of rows that ring.
         """
         change = (error - self.last_error).square_()
         self.last_error.copy_(error)
         # Averaging has hidden all but 1 / span of a step's noise, whose variance is half its squared change.
         square = torch.addcmul(change * ((span - 1) / 2), error, error)
-        memories = self.memories if done >= 100 else self.memories.clamp(min=1 / (done + 1))
+        memories = self.memories if done * min(_MEMORIES) >= 1 else self.memories.clamp(min=1 / (done + 1))
         self.powers.lerp_(torch.stack([square, square, span * change]), compounded(memories, span))
         slow, quick, jitter = self.powers.unbind()
         # Early errors can be millions of times the later ones, and would mute them for thousands of steps.
-        slow.clamp_(max=50 * quick)
+        slow.clamp_(max=_LAG * quick)
         z = error / torch.addcmul(slow, scale, scale, value=_PRECISION**2).sqrt_().clamp_(min=TINY)
         # A noisy error must be smoothed. A clean one is answered at once and harder, since delay makes cycles.
-        clarity = (quick / (5 * jitter).clamp_(min=TINY)).clamp_(0.1, 1)
-        target = torch.addcmul(z, z, clarity)
+        signal = (quick / (_CLEAN * jitter).clamp_(min=TINY)).clamp_(_NOISY, 1)
+        target = torch.addcmul(z, z, signal)
         if span > 1:
             # A rate can swing on a small move of the weights, so a late answer to it must be softer.
             target = torch.where(self.counted, target / span ** (1 / 3), target)
-        if calm:
+        if damp:
             target = target.clamp_(-2, 2).mul_(self.gain)
             # A trend that keeps moving without noise to explain it is a cycle of the controller's own making.
-            ringing = (target - self.trend).abs_() * clarity * (clarity - 0.1)
+            ringing = (target - self.trend).abs_() * signal * (signal - _NOISY)
             # An error that keeps its sign is no cycle, and wins the gain back.
-            self.lean.lerp_(z.sign(), max(0.03, 1 / (done + 1)))
-            growth = torch.lerp(0.002 - 0.3 * ringing, 0.03 * z.square().clamp_(max=1), self.lean**4)
-            self.gain.mul_(growth.exp_()).clamp_(0.01, 1)
+            self.persistence.lerp_(z.sign(), max(_PERSISTENT_RETURN, 1 / (done + 1)))
+            recovery = _PERSISTENT_RETURN * z.square().clamp_(max=1)
+            growth = torch.lerp(_RETURN - _CUT * ringing, recovery, self.persistence**4)
+            self.gain.mul_(growth.exp_()).clamp_(_LEAST_GAIN, 1)
             z = z * self.gain
-        self.trend.lerp_(target, compounded(clarity, span))
+        self.trend.lerp_(target, compounded(signal, span))
         self.level.add_(z, alpha=rate * span).clamp_(min=self.floor).clamp_(max=_CEILING)
         self._publish()
         self.average.lerp_(self.value, min(1.0, memory * span))
 
     def _publish(self) -> None:
         torch.mul((self.level + self.trend).clamp_(min=self.floor).sinh_(), self.unit, out=self.value)
-
-
-class RowMultipliers(State):
-    """One multiplier for each row of a table, by the method of multipliers.
-
-    A row is met only once an epoch, too seldom for feedback control. Its pull is `max(value + stiffness * g, 0)`,
-    which answers a violation in the step that finds it, and `value` then moves toward that pull. The stiffness
-    starts where all rows together match the objective, and rises to where a single one does, and further
-    while violations persist.
-    """
-
-    value: Tensor
-    stiffness: Tensor
-    scale: Tensor
-    boost: Tensor
-    worst: Tensor
-
-    def __init__(self, rows: int) -> None:
-        super().__init__()
-        self._zeros(rows, "value")
-        self._zeros((), "stiffness", "scale", "boost", "worst")
-
-    def calibrate(self, natural: Tensor, scale: Tensor) -> None:
-        self.scale.copy_(scale)
-        self.stiffness.copy_(2 * natural / scale)
-
-    def pull(self, rows: Tensor, excess: Tensor, maturity: float) -> Tensor:
-        stiffness = self.stiffness * self.boost.exp() * len(self.value) ** (maturity - 1)
-        return torch.addcmul(self.value[rows], stiffness, excess).clamp_(min=0)
-
-    def change(self, rows: Tensor, pull: Tensor, absence: Tensor) -> Tensor:
-        """How far to move, given the steps between a row's visits: the model needs about 20 to respond."""
-        return (pull - self.value[rows]) * (absence / 20).clamp(max=1)
-
-    def update(self, rows: Tensor, change: Tensor, processes: Processes) -> None:
-        if processes.size > 1:
-            self.value.add_(processes.total(torch.zeros_like(self.value).index_add_(0, rows, change))).clamp_(
-                min=0
-            )
-        else:
-            self.value.index_add_(0, rows, change)
-            self.value[rows] = self.value[rows].clamp(min=0)
-
-    def watch(self, worst: Tensor, finite: Tensor, *, stiffen: bool) -> None:
-        """Note the largest excess of this step, and stiffen if it is well past the limit."""
-        self.worst.copy_(torch.where(finite & (worst > -1e99), worst, self.worst))
-        if stiffen:
-            self.boost.add_(finite * torch.where(worst > 0.02 * self.scale, 0.004, -0.004)).clamp_(0, 4)

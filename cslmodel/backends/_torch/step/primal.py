@@ -11,10 +11,18 @@ from torch import Tensor
 from ..state import State
 
 _REVIEW = 8  # steps between looks at the step sizes
-USUAL_SIZE = 0.3
+USUAL_SIZE = 0.3  # of a trained weight on standardised data
 # The ratio of Adam's first moment to the root of its second is 1 for a steady gradient and 0.2 for pure noise.
-_STEADY = 0.7
-_STALE = 0.03
+_STEADY, _STALE = 0.7, 0.03
+MOMENTUM, GAME_MOMENTUM = 0.9, 0.5  # two players with much of it circle each other
+_BETA = 0.99  # of the second moment; Adam's usual 0.999 would remember the start for most of a run
+_TRACKING = 0.15  # the share of the way to its entries' size, in logarithms, that a size moves at a review
+_GROWTH = (
+    1.1,
+    1.25,
+)  # of a size, in each step of a steady gradient: for weights; for biases, which go further
+_LEAD = 5  # how many times its entries' size a size may run ahead to
+_LARGEST = 1e18  # of a gradient, whose square must fit in float32
 
 
 @dataclass(frozen=True)
@@ -27,14 +35,13 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Pace:
+class StepSize:
     """A tensor and its step size.
 
     Attributes:
         lr: The step size, unless `shares` overrules it.
         shares: The least and the greatest step, as shares of the size of the tensor's entries. That is what
             lets an output layer reach targets of 1e5, or settle on targets of 1e-4, without being told.
-        growth: The factor by which that size runs ahead at each step while the gradient keeps its direction.
         unit: The entries, their size and their steps are all measured in it.
         guess: The least size to start from, for entries whose own says nothing yet.
     """
@@ -42,7 +49,6 @@ class Pace:
     tensor: Tensor
     lr: float
     shares: tuple[float, float] = (0.0, math.inf)
-    growth: float = 1.1
     unit: Unit = Unit()
     guess: float = 0.0
 
@@ -52,12 +58,12 @@ def flat(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def widened(tensor: Tensor) -> Tensor:
-    """In float32 at least."""
+    """Cast a tensor to float32, unless it is wider."""
     return tensor if tensor.element_size() >= 4 else tensor.float()
 
 
 def gradient_of(loss: Tensor, tensors: Sequence[Tensor], *, keep: bool = False) -> Tensor:
-    """As one flat vector, with zeros where the loss does not depend on a tensor."""
+    """The gradient as one flat vector, with zeros for the tensors that the loss does not read."""
     if not loss.requires_grad:
         return torch.zeros_like(flat(tensors))
     pieces = torch.autograd.grad(loss, tensors, retain_graph=keep, materialize_grads=True)
@@ -90,36 +96,36 @@ class Adam(State):
     growth: Tensor
     lengths: Tensor
 
-    def __init__(self, paces: Sequence[Pace], momentum: float = 0.9) -> None:
+    def __init__(self, steps: Sequence[StepSize], momentum: float) -> None:
         super().__init__()
-        self._tensors = [pace.tensor.detach() for pace in paces]
-        self._paces, self._momentum = paces, momentum
+        self._tensors = [each.tensor.detach() for each in steps]
+        self._steps, self._momentum = steps, momentum
         self._move = torch.zeros_like(widened(flat(self._tensors)))
         self._moves = shaped(self._move, self._tensors)
         for name in ("first", "second", "rates"):
             self.register_buffer(name, torch.zeros_like(self._move))
         self._constants(
-            lr=self._move.new_tensor([pace.lr for pace in paces]),
-            least=self._move.new_tensor([pace.shares[0] for pace in paces]),
-            most=self._move.new_tensor([pace.shares[1] for pace in paces]),
-            growth=self._move.new_tensor([pace.growth**_REVIEW for pace in paces]),
+            lr=self._move.new_tensor([each.lr for each in steps]),
+            least=self._move.new_tensor([each.shares[0] for each in steps]),
+            most=self._move.new_tensor([each.shares[1] for each in steps]),
+            growth=self._move.new_tensor([_GROWTH[t.ndim == 1] ** _REVIEW for t in self._tensors]),
             lengths=torch.tensor([tensor.numel() for tensor in self._tensors], device=self._move.device),
         )
-        blanks = [torch.zeros_like(each) for each in self._moves]
+        blanks = [torch.zeros_like(move) for move in self._moves]
         for name, part in (("origins", "origin"), ("units", "size")):
-            pieces = [blank + getattr(pace.unit, part) for blank, pace in zip(blanks, paces, strict=True)]
+            pieces = [blank + getattr(each.unit, part) for blank, each in zip(blanks, steps, strict=True)]
             self.register_buffer(name, flat(pieces))
-        entries = self._entry_sizes().clamp(min=self._move.new_tensor([pace.guess for pace in paces]))
+        entries = self._entry_sizes().clamp(min=self._move.new_tensor([each.guess for each in steps]))
         self.register_buffer("sizes", torch.where(entries > 0, entries, USUAL_SIZE))
         self._set_rates()
 
     def step(self, gradient: Tensor, done: int, factor: float) -> None:
         first, second = self.first, self.second
-        gradient = widened(gradient).clamp(-1e18, 1e18)  # so that its square fits in float32
+        gradient = widened(gradient).clamp(-_LARGEST, _LARGEST)
         first.lerp_(gradient, (1 - self._momentum) / (1 - self._momentum ** (done + 1)))
-        second.lerp_(gradient * gradient, 0.01 / (1 - 0.99 ** (done + 1)))
-        root = second.sqrt().clamp_(min=1e-18)
-        if done > 10 and done % _REVIEW == 0:
+        second.lerp_(gradient * gradient, (1 - _BETA) / (1 - _BETA ** (done + 1)))
+        root = second.sqrt().clamp_(min=1 / _LARGEST)
+        if done > _REVIEW and done % _REVIEW == 0:
             self._review(root, may_grow=factor > 0.5)
         torch.div(first, root, out=self._move).mul_(self.rates)
         torch._foreach_add_(self._tensors, self._moves, alpha=-factor)
@@ -131,13 +137,13 @@ class Adam(State):
 
     def step_sizes(self) -> dict[Tensor, float]:
         rates = shaped(self.rates, self._tensors)
-        return {pace.tensor: float(rate.mean()) for pace, rate in zip(self._paces, rates, strict=True)}
+        return {each.tensor: float(rate.mean()) for each, rate in zip(self._steps, rates, strict=True)}
 
     def _review(self, root: Tensor, *, may_grow: bool) -> None:
         steadiness = self._norms(self.first * self.units, 1) / self._norms(root * self.units, 1)
         entries = self._entry_sizes()
-        sizes = self.sizes * (entries / self.sizes).clamp(0.01, 100) ** 0.15
-        grown = torch.minimum(self.sizes * self.growth, torch.maximum(self.sizes, 5 * entries))
+        sizes = self.sizes * (entries / self.sizes).clamp(0.01, 100) ** _TRACKING
+        grown = torch.minimum(self.sizes * self.growth, torch.maximum(self.sizes, _LEAD * entries))
         # Steps that shrank with an entry on its way through 0 would never get it across.
         sizes = torch.where(
             steadiness > _STEADY, grown if may_grow else torch.maximum(sizes, self.sizes), sizes
@@ -163,7 +169,7 @@ class Adam(State):
         return self._norms((flat(self._tensors) - self.origins) / self.units, 2) / self.lengths.sqrt()
 
 
-class Borrowed(State):
+class UserOptimizer(State):
     """The user's torch optimizer, behind the same interface."""
 
     def __init__(

@@ -3,18 +3,22 @@
 import math
 from dataclasses import dataclass
 
-DUAL_RATE = 0.03
-USUAL_STEPS = 2560
-WIDEST = 0.4
+DUAL_RATE = 0.03  # in a multiplier's logarithm: 250 steps of one sign take it from 0 to its natural size
+USUAL_STEPS = 2560  # 20 epochs of Adult, the run that the rates are set for
+WIDEST = 0.4  # a surrogate's first width, at which most rows still have a slope
+_NARROWING, _OPEN_NARROWING = 0.125, 0.25  # its last width over its first, with and without a falling rate
+_LEAST_DUAL, _MOST_DUAL = 0.1, 4  # times the usual gain: the multipliers must neither stop nor ring
+_OPEN_DECAY = 200  # steps after which the gain falls as 1 / sqrt(steps), in a run of unknown length
+_AVERAGING = 8  # steps between the weights that are averaged; neighbours add little
 _MATURE = 1000  # steps after which a run of unknown length is taken to have settled
 _EAGER = 64  # steps in which the model changes too quickly for the multipliers to wait
-_CALIBRATIONS = (0, 32, 64, 128, 256, 512)
+_CALIBRATIONS = (0, 32, 64, 128, 256, 512)  # ever rarer, as the model changes ever more slowly
 _RETRIES = (1, 2, 4, 8, 16)  # a GradScaler skips a few first steps, while it finds its scale
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Each method takes the number of steps already made.
+    """The rates and widths of a run, as functions of the number of steps already made.
 
     Attributes:
         steps: The length of the run, or None in the user's own loop.
@@ -35,17 +39,17 @@ class Schedule:
     def dual(self, done: int) -> float:
         """The gain on a constraint's summed error. It falls, to average out noise, but never to 0."""
         if self.steps is None:
-            return (self.dual_lr or 2 * DUAL_RATE) * max(0.1, (1 + done / 200) ** -0.5)
+            return (self.dual_lr or 2 * DUAL_RATE) * max(_LEAST_DUAL, (1 + done / _OPEN_DECAY) ** -0.5)
         # A multiplier has the same distance to go in a short run as in a long one.
-        haste = min(max(math.sqrt(USUAL_STEPS / self.steps), 1), 4)
-        return (self.dual_lr or haste * DUAL_RATE) * min(max(2 * (1 - done / self.steps), 0.1), 1)
+        speedup = min(max(math.sqrt(USUAL_STEPS / self.steps), 1), _MOST_DUAL)
+        return (self.dual_lr or speedup * DUAL_RATE) * min(max(2 * (1 - done / self.steps), _LEAST_DUAL), 1)
 
     def answers(self, done: int) -> bool:
         """Whether the multipliers move after this step."""
         return done < _EAGER or (done + 1) % self.span == 0 or done + 1 == self.steps
 
     def maturity(self, done: int) -> float:
-        """From 0 to 1 over the first half: how far surrogates have sharpened and penalties stiffened."""
+        """How far surrogates have sharpened and penalties stiffened: from 0 to 1 over the first half."""
         return min(1.0, done / (self.steps / 2 if self.steps else _MATURE))
 
     def width(self, done: int) -> float:
@@ -53,16 +57,16 @@ class Schedule:
 
         A narrow one disturbs fewer rows, but is noisier, which only a falling learning rate makes up for.
         """
-        return self.first_width * (0.125 if self.steps else 0.25) ** self.maturity(done)
+        return self.first_width * (_NARROWING if self.steps else _OPEN_NARROWING) ** self.maturity(done)
 
     def memory(self, done: int) -> float:
         """This step's weight in the reported multipliers, which average about the last quarter of the run."""
         return 1 / max(1, done + 1 - 0.75 * self.steps if self.steps else done / 8)
 
     def averaging(self, done: int) -> float:
-        """This step's weight in the mean of the weights, which takes every eighth step of the last third."""
+        """This step's weight in the mean of the weights, which covers the last third of the run."""
         late = done - 2 * self.steps // 3 if self.steps else -1
-        return 1 / (late // 8 + 1) if late >= 0 and late % 8 == 0 else 0.0
+        return 1 / (late // _AVERAGING + 1) if late >= 0 and late % _AVERAGING == 0 else 0.0
 
     def retries(self, done: int) -> bool:
         """Whether to make the first calibration again, in case every earlier one went with a skipped step."""
