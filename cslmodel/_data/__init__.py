@@ -1,7 +1,7 @@
 """Tables as people have them, the encoder behind `features`, and fingerprints of training rows."""
 
 from .columns import Level, Name
-from .features.base import Basis, Derived, Feature
+from .features.base import Basis, Feature
 from .features.design import CategoricalBlock, Design, NumericBlock
 from .features.encoder import ENCODER, Encoder
 from .fingerprints import FINGERPRINT, Fingerprint, fingerprint
@@ -15,7 +15,6 @@ __all__ = [
     "FINGERPRINT",
     "Basis",
     "CategoricalBlock",
-    "Derived",
     "Design",
     "Encoder",
     "Feature",

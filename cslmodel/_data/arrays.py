@@ -101,7 +101,7 @@ class Moments:
                 self.squares[columns] += np.einsum("ij,ij->j", centred, centred)
 
     def result(self) -> tuple[Array, Array]:
-        """Not finite where a value was not, or where its square overflowed."""
+        """Give the means and deviations, which are not finite where a value or its square was not."""
         with np.errstate(over="ignore", invalid="ignore"):
             offset = self.sums / self.count
             return self.origin + offset, np.sqrt(np.maximum(self.squares / self.count - offset**2, 0))

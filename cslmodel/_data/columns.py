@@ -30,7 +30,7 @@ class Numbers:
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """For each row, a position in the sorted `levels`, all of which occur. -1 marks a missing value."""
+    """A column of labels: each row's position in the sorted `levels`, all of which occur, or -1 for a hole."""
 
     codes: Array
     levels: tuple[Level, ...]
@@ -86,7 +86,7 @@ def as_array(values: Any) -> Array:
 
 
 def usual_dtype(values: Array) -> Array:
-    """The same numbers as native booleans, integers, float32 or float64."""
+    """Convert numbers to native booleans, integers, float32 or float64."""
     dtype = values.dtype.newbyteorder("=")
     if dtype.kind == "f":
         dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
@@ -129,7 +129,7 @@ def is_of_one_kind(levels: Sequence[Level]) -> bool:
 
 
 def recode(codes: Array, values: Sequence[Any], declared: bool = False) -> Levels:
-    """Codes into any list of plain values, as codes into the sorted values that occur."""
+    """Turn codes into any list of plain values into codes into the sorted values that occur."""
     used = set(values)
     if declared:  # only a categorical type can list values that no row has
         used = {values[code] for code in np.flatnonzero(np.bincount(codes + 1)[1:]).tolist()}

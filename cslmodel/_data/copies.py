@@ -34,7 +34,8 @@ _FEWEST_ORIGINALS = 4  # a few rows of defaults or placeholders may repeat any n
 _FEWEST_MEASUREMENTS = 3  # two may be the coordinates of a shop
 _FEWEST_COUNTS = 40  # so many are all even by chance once in 2**40 times
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # any large odd number keeps the keys of different rows apart
-_SAMPLE = 512
+_SAMPLE = 512  # rows: enough for a share to within a few percent
+_NEARLY_ALL = 0.9  # of a measurement's values differ; the rest may be zeros or defaults
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +185,7 @@ def _measurements(table: Table, cells: dict[Name, int], hashes: Array) -> int:
     }
     rows = spread(len(table), _SAMPLE)
     rows = rows[np.unique(hashes[rows], return_index=True)[1]]
-    fewest = max(0.9 * len(rows), _MARGIN * HANDFUL)
+    fewest = max(_NEARLY_ALL * len(rows), _MARGIN * HANDFUL)
     return sum(len(np.unique(cell.codes)) >= fewest for cell in _cells(table, floats, rows))
 
 

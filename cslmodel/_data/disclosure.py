@@ -41,7 +41,7 @@ def common_levels(table: Table, name: Name) -> tuple[Level, ...]:
 
 
 def common_among(levels: Sequence[Level], counts: Iterable[int]) -> tuple[Level, ...]:
-    """List the same, from the levels that occur and the rows of each."""
+    """List the levels that many rows share, from the levels that occur and the rows of each."""
     is_text = any(isinstance(level, str) for level in levels)
     is_measurement = any(isinstance(level, float) and not level.is_integer() for level in levels)
     if is_measurement or len(levels) > (_MOST_TEXTS if is_text else _MOST_NUMBERS):

@@ -17,7 +17,7 @@ _SUBGROUP_FACTOR, _SUBGROUP_SHARE = 3, 0.45
 
 @dataclass(frozen=True)
 class Filter:
-    """Each entry sets the one bit that its hash chooses."""
+    """A Bloom filter in which each entry sets the one bit that its hash chooses."""
 
     bits: bytes
 

@@ -15,8 +15,8 @@ from .spelling import tidy
 from .table import Table
 
 CELL_BUDGET = 1 << 22  # cells hashed in all, beyond the few that every row gets
-FEWEST_CELLS, MOST_COLUMNS = 8, 64
-_CHUNK = 1 << 15
+FEWEST_CELLS, MOST_COLUMNS = 8, 64  # eight cells nearly always tell rows apart; more only cost time
+_CHUNK = 1 << 15  # cells: the temporaries of `mix` stay in the processor's cache
 
 
 def chosen_cells(table: Table, names: Iterable[Name]) -> dict[Name, int]:

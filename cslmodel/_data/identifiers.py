@@ -12,7 +12,7 @@ from .spelling import tidy
 from .table import Table
 
 _MANY = 20  # fewer values are the levels of a category, unless the name leaves no doubt
-_FEW = 3
+_FEW = 3  # a column of two values is a flag, whatever its name
 _MOSTLY = 0.7  # the rest may be placeholders
 _OFFSET = 0x9E3779B97F4A7C15  # keeps the unit 0 apart from a hole
 

@@ -59,7 +59,7 @@ def check_comparable(name: Name, examples: Sequence[Level], values: Sequence[Lev
 
 
 def matching_levels(name: Name, column: Levels, values: Sequence[Level], known: Iterable[Level]) -> Array:
-    """Which levels are among `values`, provided that no other level looks like a misspelling of one."""
+    """Mark the levels that are among `values`. Refuse another level that looks like a misspelling of one."""
     check_comparable(name, column.levels, values)
     wanted, present, trained = set(values), set(column.levels), set(known)
     check_no_printed_hole(name, column, wanted | trained)
@@ -156,7 +156,7 @@ def _is_stray(column: Levels, none: Level) -> bool:
 
 
 def _check_no_missing_marker(name: Name, column: Levels, expected: set[Level]) -> None:
-    """In a two-level label, a comparison would count every "nan" as the other level."""
+    """Refuse a "nan" in a two-level label, which a comparison would count as the other level."""
     if len(column.levels) != 3 or column.declared:
         return
     for level in (level for level in column.levels if level not in expected):

@@ -50,7 +50,7 @@ class Source:
         return self.parsed[name]
 
     def cells(self, name: Name, rows: slice) -> Sequence[Any] | Array:
-        """Some values of a column, unparsed. Arrays of numbers are not read."""
+        """Fetch some values of a column, unparsed. Arrays of numbers are not read."""
         values = self.data[name]
         if len(getattr(values, "shape", ())) > 1:
             return [None] * len(range(self.length)[rows])
@@ -65,7 +65,7 @@ class Source:
         return sum(math.prod(values.shape[1:]) for values in self.data.values() if _is_mapped(values))
 
     def read(self, name: Name, rows: slice | Array, batch: dict[Hashable, Any]) -> Array:
-        """Some rows of a `Stored` column. `batch` lasts as long as the slice that asks."""
+        """Read some rows of a `Stored` column. `batch` lasts as long as the slice that asks."""
         return usual_dtype(np.asarray(self.data[name][rows]))
 
     def _parse(self, name: Name) -> Numbers | Levels | Stored:

@@ -9,7 +9,10 @@ from cslmodel._errors import DataError, warn
 
 from .columns import Array, Level, Levels, Name
 
-MOST_LEVELS = 100_000
+MOST_LEVELS = 100_000  # each is a weight, and a name in the saved file
+_NEARLY_ALL = 0.9  # a share that leaves room for placeholders and typing errors
+_HANDFUL_OF_LEVELS = 12  # so few values such as "36 months" serve well as labels
+_FEWEST_COUNTED = 100  # a shorter run of 1, 2, 3 may be a real quantity
 _FEWEST_IDENTIFIERS = 20  # in a smaller table, a level for each row can be chance
 
 _CURRENCY = r"(?:[$\u00a2-\u00a5\u20a0-\u20bf]|(?:US|R|C|A)\$|USD|EUR|GBP|CHF|JPY|kr\.?|z\u0142)"
@@ -61,10 +64,9 @@ def check_text(name: Name, column: Levels) -> None:
     escape = " If the values really are labels, give the column a categorical type."
     if _mostly(_DATE, name, levels):
         raise _dates_as_text(name, levels, escape)
-    # A handful of values such as "36 months" and "60 months" serve well as labels.
-    if _mostly(_MEASUREMENT if len(levels) > 12 else _NUMBER, name, levels):
+    if _mostly(_MEASUREMENT if len(levels) > _HANDFUL_OF_LEVELS else _NUMBER, name, levels):
         raise _numbers_as_text(name, column, escape)
-    if len(levels) >= _FEWEST_IDENTIFIERS and len(levels) > 0.9 * len(column.codes):
+    if len(levels) >= _FEWEST_IDENTIFIERS and len(levels) > _NEARLY_ALL * len(column.codes):
         raise DataError(
             f"column {name!r} looks like an identifier or free text: it has {len(levels):,} different values "
             f"in {len(column.codes):,} rows, such as {levels[0][:60]!r}. Leave it out with "
@@ -102,14 +104,14 @@ def check_not_row_numbers(name: Name, values: Array, *, alone: bool) -> None:
         return
     remedy = _leave_out_or_list(name)
     if isinstance(name, str) and _IDENTIFIER_NAME.fullmatch(name.strip()):
-        if np.array_equal(values, np.round(values)) and len(np.unique(values)) > 0.9 * rows:
+        if np.array_equal(values, np.round(values)) and len(np.unique(values)) > _NEARLY_ALL * rows:
             raise DataError(
                 f"column {name!r} looks like an identifier: its whole numbers, such as {int(values[0])}, "
                 f"hardly ever repeat. {remedy}"
             )
     elif (
         not alone
-        and rows >= 100
+        and rows >= _FEWEST_COUNTED
         and float(values[-1]) - float(values[0]) == rows - 1
         and np.all(np.diff(values) == 1)
     ):
@@ -132,7 +134,7 @@ def _leave_out_or_list(name: Name) -> str:
 
 def _mostly(pattern: re.Pattern[str], name: Name, levels: Sequence[str]) -> bool:
     """Whether the levels fit, apart from placeholders and a few strays. "0", "1", "2", "3+" are labels."""
-    allowed = len(levels) // 10
+    allowed = len(levels) - _NEARLY_ALL * len(levels)
     fits = strays = 0
     for level in levels:
         text = level.strip()

@@ -19,7 +19,8 @@ from .suspect_columns import text_as_numbers
 T = TypeVar("T")
 
 _ROW_OVERHEAD = 128  # a fetched record's Python objects take the memory of about this many numbers
-_GLIMPSE = 32  # rows
+_GLIMPSE = 32  # rows: enough to see what most of a column looks like
+_MOST_COUNTED = 1 << 16  # whole numbers below this are counted in an array, which beats sorting them
 
 
 def is_table(data: object) -> bool:
@@ -109,7 +110,7 @@ class Table:
             return False
 
     def printed(self, name: Name) -> Levels:
-        """Any column as text, with all the source's rows. It serves for dates and objects, which `column` refuses."""
+        """Read any column as text, with all the source's rows: dates and objects too, which `column` refuses."""
         self.require([name])
         return self.root.remember(("printed", name), lambda: printed(self._source.cells(name, slice(None))))
 
@@ -199,7 +200,7 @@ class Table:
             self._source.complete.update(names)
 
     def labels(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
-        """Each row's position among the sorted values that occur in these rows, and those values."""
+        """Give each row's position among the sorted values that occur in these rows, and those values."""
         column = self._levels(name)
         self.root.remember(("distinct", name), lambda: matching.check_distinct(name, column))
         if self._is_whole:
@@ -207,14 +208,14 @@ class Table:
         return self.remember(("labels", name), lambda: _occurring(self.select(column.codes), column.levels))
 
     def key_labels(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
-        """As `labels`, for a column that rows are grouped or compared by, so that each level must be one thing."""
+        """Give the `labels` of a column that rows are grouped or compared by, where a level must mean one thing."""
         labels, column = self.labels(name), self._levels(name)
         for check in (matching.check_no_printed_hole, matching.check_one_vocabulary):
             self.root.remember((check, name), partial(check, name, column))
         return labels
 
     def units(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
-        """As `labels`, for a column of units, which may also hold dates, periods or UUIDs."""
+        """Give the `labels` of a column of units, which may also hold dates, periods or UUIDs."""
         if self.is_readable(name):
             return self.key_labels(name)
         column = self.printed(name)
@@ -225,14 +226,14 @@ class Table:
         )
 
     def declared(self, name: Name) -> tuple[Level, ...]:
-        """Every category of a column with a categorical type, whether or not a row has it."""
+        """List every category of a column with a categorical type, whether or not a row has it."""
         column = self.column(name)
         if isinstance(column, Levels) and column.declared:
             return tuple(sorted(column.levels + column.unused))
         return ()
 
     def isin(self, name: Name, values: Iterable[object], known: Iterable[Level] = ()) -> Array:
-        """Which rows equal one of `values`. `known` holds the levels that training had."""
+        """Mark the rows that equal one of `values`. `known` holds the levels that training had."""
         wanted = matching.plain_levels(name, values)
         column = self.column(name)
         if isinstance(column, Levels):
@@ -249,7 +250,7 @@ class Table:
         return np.isin(numbers, np.array(wanted, dtype=numbers.dtype if numbers.dtype.kind == "f" else None))
 
     def codes(self, name: Name, levels: Iterable[object]) -> Array:
-        """Each row's position in `levels`, which must hold every value."""
+        """Find each row's position in `levels`, which must hold every value."""
         expected = matching.plain_levels(name, levels)
         codes = self.positions(name, expected)
         if codes.size and codes.min() < 0:
@@ -262,7 +263,7 @@ class Table:
         return codes
 
     def positions(self, name: Name, levels: tuple[Level, ...]) -> Array:
-        """Each row's position in `levels`, or -1 for a value that is not even a near spelling of one."""
+        """Find each row's position in `levels`, or -1 for a value that is not even a near spelling of one."""
         codes, found = self.root.labels(name)
         lookup = self.root.remember(
             ("positions", name, levels), lambda: matching.positions(name, found, levels)
@@ -362,7 +363,7 @@ class Table:
 
 
 def _factorised(values: Array) -> Levels:
-    if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < 1 << 16:  # counting beats sorting
+    if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < _MOST_COUNTED:
         small = values.astype(np.intp, copy=False)
         present = np.bincount(small) > 0
         return Levels(

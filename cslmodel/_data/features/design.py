@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -114,26 +114,17 @@ class Design:
 
     def sparse(self) -> "csr_array":
         """The matrix in compressed rows, with sorted indices and no stored zeros."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, hstack
 
-        length = self.shape[0]
-        stored = sum(len(block.positions) for block in self.numeric) + len(self.categorical)
-        index_type: Any = np.int32 if max(length * stored, self.shape[1]) < 2**31 else np.int64
-        values, columns = np.empty((length, stored)), np.empty((length, stored), index_type)
-        # A slot for each numeric column and each categorical block, in the order of the encoded columns.
-        firsts = np.sort(
-            np.concatenate([*(b.positions for b in self.numeric), [b.start for b in self.categorical]])
-        )
-        for block in self.numeric:
-            slots = _as_slice(np.searchsorted(firsts, block.positions))
-            values[:, slots], columns[:, slots] = block.encoded(), block.positions
+        parts = [csr_array(block.encoded()) for block in self.numeric]
+        places = [block.positions for block in self.numeric]
         for hot in self.categorical:
-            slot = np.searchsorted(firsts, hot.start)
-            values[:, slot], columns[:, slot] = hot.codes >= 0, hot.start + np.maximum(hot.codes, 0)
-        pointers = np.arange(length + 1, dtype=index_type) * stored
-        matrix = csr_array((values.ravel(), columns.ravel(), pointers), shape=self.shape)
-        matrix.eliminate_zeros()
-        return matrix
+            rows = np.flatnonzero(hot.codes >= 0)
+            parts.append(csr_array((np.ones(len(rows)), (rows, hot.codes[rows])), (len(self), hot.count)))
+            places.append(hot.start + np.arange(hot.count))
+        matrix = hstack(parts, format="csr")
+        matrix.indices[:] = np.concatenate(places)[matrix.indices]
+        return csr_array((matrix.data, matrix.indices, matrix.indptr), self.shape).sorted_indices()
 
     def __matmul__(self, weights: Array) -> Array:
         """The product with weights of shape `(p,)` or `(p, k)`, in float64."""

@@ -5,13 +5,14 @@ import numpy as np
 from ..arrays import chunks
 from ..columns import Array
 
+#: Only the order of magnitude matters, and a median of this many rows has it.
 _SAMPLE_ROWS = 64
 #: With fewer distinct values than this in the sample, its median could be the wild one.
 _ENOUGH = 4
 
 
 def usual_sizes(values: Array, centre: Array | float = 0.0) -> Array:
-    """Each column's median distance from `centre`, over the distinct distances other than 0; 0 if there is none.
+    """Find each column's median distance from `centre`, over the distinct distances other than 0, or else 0.
 
     A code counts once however many rows hold it. A column with few distinct values gets its least distance.
 

@@ -143,7 +143,7 @@ class Archive:
         return values.reshape(shape, order="F" if header[2] == b"True" else "C")
 
     def _take(self, name: str) -> zipfile.ZipInfo:
-        """Each member is read once, so that a small file cannot fill memory by naming one many times."""
+        """Hand each member out once, so that a small file cannot fill memory by naming one many times."""
         if name not in self._unread:
             raise Damage(f"{name} is missing, or is used twice")
         return self._unread.pop(name)

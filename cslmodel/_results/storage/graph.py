@@ -12,7 +12,8 @@ from cslmodel._language.nodes import Node, find, node, walk
 from .archive import limit
 from .operations import OPERATIONS, TAGS
 
-MAX_NODES = 500_000
+#: Limits far above any real problem, which bound the work that a damaged file can cause.
+MAX_NODES, _MOST_KEYS = 500_000, 64
 
 
 def _tag(op: Op) -> str:
@@ -34,7 +35,7 @@ _OP = tagged("op", _tag, {tag: operation.codec for tag, operation in OPERATIONS.
 
 
 def write_nodes(context: Context) -> list[Any]:
-    """Every node that has been referred to."""
+    """Write every node that has been referred to."""
     known = context.positions["nodes"]
     return [_OP.write(each.op, context) | {"args": [known[arg] for arg in each.args]} for each in known]
 
@@ -62,12 +63,12 @@ def _read_node(saved: Any, context: Context) -> Node:
 
 
 def _fits(op: Op, args: Sequence[Node]) -> bool:
-    """What the language guarantees of the nodes that it builds, and the evaluator relies on."""
+    """Check what the language guarantees of the nodes that it builds, and the evaluator relies on."""
     match op:
         case ops.Features(assigned=assigned):
             return len(set(assigned)) == len(assigned) == len(args)
         case ops.Mean(conditional):
-            return conditional < len(args) <= 64 and all(arg.distribution for arg in args)
+            return conditional < len(args) <= _MOST_KEYS and all(arg.distribution for arg in args)
         case ops.Call(model):
             return any(arg.distribution is not None for arg in args) and (
                 len(args) == 1 or not isinstance(model, Layered)

@@ -22,6 +22,7 @@ from .user_code import SavedFunction, SavedModule
 
 #: Inputs run from a tenth to ten times the usual size, so that they reach a clip or a threshold.
 _SIZES = (0.1, 0.3, 1, 1, 1, 1, 3, 10)
+#: A few outputs tell code apart as well as all of them, and keep the file small.
 _MOST_OUTPUTS = 64
 #: Of each output's size: another processor rounds otherwise, and far more so in 16 bits.
 _AGREEMENT, _AGREEMENT_IN_16_BITS = 1e-3, 5e-2
