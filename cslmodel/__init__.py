@@ -50,9 +50,11 @@ from ._language.functions import (
     sum_squares,
     where,
 )
-from ._language.models import MLP, Linear, Model, Variable
+from ._language.models import Variable
 from ._language.objectives import Maximize, Minimize
 from ._language.statistics import E, P, always, highest, lowest, spread, sup, worst_case
+from ._models.layers import MLP, Linear
+from ._models.modules import Model
 from ._problem import Problem
 
 if _typing.TYPE_CHECKING:

@@ -21,7 +21,7 @@ from cslmodel._data import FINGERPRINT, Fingerprint
 from cslmodel._errors import DataError, ModelingError, kind_of, suggestion
 from cslmodel._evaluation.fitting import bind_trained, sources, tables_for
 from cslmodel._language.distributions import Distribution
-from cslmodel._language.models import Model, Predictor, Variable, by_name
+from cslmodel._language.models import Predictor, Variable, differentiable
 from cslmodel._models.torch_modules import from_modules, to_module
 from cslmodel._problem import Problem
 from cslmodel._results.queries import as_user_value
@@ -88,9 +88,9 @@ class Lagrangian(nn.Module):
         tables_for(data, statement.roots)  # refuses a sampler
         program, _ = prepare(statement, data, seed)
         self._plan = Plan(program, working_dtype(program, handed_out=True))
-        owners = by_name(program.statement.roots)
+        owners = differentiable(program.statement.roots)
         theirs = {
-            name: each.module for name, each in owners.items() if isinstance(each, Model) and each.trainable
+            name: each.module for name, each in owners.items() if each.module is not None and each.trainable
         }
         if any(map(_averages_gradients, theirs.values())):
             raise ModelingError(
@@ -104,7 +104,7 @@ class Lagrangian(nn.Module):
             else to_module(program.binding.parameters[name], self._plan.dtype, device)
             for name in owners
         }
-        self._frozen = [name for name, each in owners.items() if not getattr(each, "trainable", True)]
+        self._frozen = [name for name, each in owners.items() if not each.trainable]
         for name in self._frozen:
             self._models[name].eval().requires_grad_(False)
         self._trained = nn.ModuleList(

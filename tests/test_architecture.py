@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import cslmodel
+from cslmodel._language.models import Predictor
+from cslmodel._models.protocol import Fitted
 
 ROOT = Path(cslmodel.__file__).parent
 LAYERS = [
@@ -58,3 +60,20 @@ def test_importing_loads_nothing_heavy():
     heavy = {"torch", "cvxpy", "sympy", "pandas", "matplotlib", "scipy", "narwhals", "tqdm"}
     code = f"import sys, cslmodel as c; c.backends, c.bounds, c.datasets; print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_only_a_models_own_files_and_its_codec_know_its_class():
+    def kinds(base):
+        return {name for kind in base.__subclasses__() for name in [kind.__name__, *kinds(kind)]}
+
+    importlib.import_module("cslmodel._results.storage.parameters")  # which imports every kind
+    names = (kinds(Predictor) | kinds(Fitted)) - {"CodeMissing"}
+    assert {"Linear", "MLP", "Model", "Layers", "SavedModule"} <= names
+    constructors = [ROOT / "__init__.py", ROOT / "_results/storage/parameters.py"]
+    for path in ROOT.rglob("*.py"):
+        if path.parent != ROOT / "_models" and path not in constructors:
+            parts = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+            imported = {part.name for part in parts if isinstance(part, ast.alias)}
+            compared = [each for part in parts if isinstance(part, ast.Compare) for each in ast.walk(part)]
+            texts = {each.value for each in compared if isinstance(each, ast.Constant)}
+            assert not names & (imported | texts), path

@@ -9,6 +9,8 @@ import inspect
 import re
 from pathlib import Path
 
+from cslmodel._language.owners import Owner
+
 ROOT = Path(__file__).parent.parent
 SNAPSHOT = ROOT / "tests" / "golden" / "public_names.txt"
 MODULES = ["cslmodel", "cslmodel.backends", "cslmodel.bounds", "cslmodel.datasets", "cslmodel.torch"]
@@ -32,6 +34,8 @@ def members(kind):
     """What our own classes define, and not what they inherit from torch or Python."""
     names = {name for base in filter(is_ours, kind.__mro__) for name in vars(base)}
     names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    if issubclass(kind, Owner):  # the protocol of models is not for users
+        names -= vars(Owner).keys() - {"trainable", "hidden"}
     for name in sorted(name for name in names if not name.startswith("_")):
         member = inspect.getattr_static(kind, name, None)
         yield name + (signature(member) if inspect.isfunction(member) else "")

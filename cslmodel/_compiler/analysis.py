@@ -11,7 +11,6 @@ from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
-from cslmodel._language.models import Linear
 from cslmodel._language.nodes import Node, mean_parts, walk
 from cslmodel._language.printing.text import describe
 
@@ -93,7 +92,7 @@ def _curvature(of: Node, args: Sequence[Facts], scores_affine: bool) -> Curvatur
         case ops.Parameter():
             return Curvature.AFFINE
         case ops.OfModel(model):
-            linear = isinstance(model, Linear) and all(arg.constant for arg in args)
+            linear = model.linear and all(arg.constant for arg in args)
             return Curvature.AFFINE if linear or scores_affine else Curvature.UNKNOWN
         case ops.Mean() if (condition := mean_parts(of)[1]) is None or condition.static:
             return args[0].curvature

@@ -8,10 +8,9 @@ import numpy as np
 from cslmodel._atoms import Divide, Log, Logit, Power
 from cslmodel._atoms.arrays import Array
 from cslmodel._evaluation.evaluator import Evaluator, means_in
-from cslmodel._language.models import Model, owners
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, walk
-from cslmodel._models.parameters import Parameters
-from cslmodel._models.vectors import as_parameters, as_vector, trained_arrays
+from cslmodel._models.parameters import Parameters, trained_arrays, zeroed
 
 from .program import PerRow, Program
 
@@ -139,10 +138,9 @@ def _shrinkage(program: Program, rows: Array, sizes: Array, magnitude: Array) ->
 def _at_zero(program: Program) -> Judgement | None:
     """The judgement with every trained parameter at 0; None if a user's module is trained, as its 0 means nothing."""
     roots, start = program.statement.roots, program.binding.parameters
-    arrays = trained_arrays(roots, start)
-    if any(isinstance(owner, Model) and owner.trainable for owner in owners(roots)):
+    if any(owner.user_code and owner.trainable for owner in owners(roots)):
         return None
-    return judge(program, {**start, **as_parameters(np.zeros_like(as_vector(arrays)), arrays)})
+    return judge(program, {**start, **zeroed(trained_arrays(roots, start))})
 
 
 def _crosses_pole(program: Program, evaluator: Evaluator, rows: Array) -> Array:

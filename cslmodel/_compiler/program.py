@@ -18,7 +18,6 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
-from cslmodel._language.models import Layered
 from cslmodel._language.nodes import Node, node, number
 from cslmodel._language.printing.text import describe
 
@@ -222,7 +221,7 @@ def picks_entries(term: Node) -> bool:
     while isinstance(term.op, Index):
         term = term.args[0]
     if isinstance(term.op, ops.Weights | ops.Intercept):
-        return isinstance(term.op.model, Layered)
+        return not term.op.model.user_code
     return isinstance(term.op, ops.Parameter)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from cslmodel._atoms.arrays import Array, flat
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, node, walk
-from cslmodel._models.parameters import Layers
 
 from .analysis import lipschitz
 from .program import PerRow, Program
@@ -63,9 +61,9 @@ def _margins(program: Program) -> Iterator[Node]:
             margin = each.args[0]
         else:
             continue
-        calls = [call.op.model.name for call in find([margin], ops.Call) if isinstance(call.op, ops.Call)]
-        is_ours = all(isinstance(program.binding.parameters[name], Layers) for name in calls)
-        if calls and is_ours and margin.smooth and not find([margin], ops.WorstCase):
+        models = [call.op.model for call in find([margin], ops.Call) if isinstance(call.op, ops.Call)]
+        is_ours = all(model.differentiable and not model.user_code for model in models)
+        if models and is_ours and margin.smooth and not find([margin], ops.WorstCase):
             yield margin
 
 
@@ -97,9 +95,8 @@ def _errors(program: Program, value: Node, evaluator: Evaluator, gaps: Array, si
 def _terms(call: Node, evaluator: Evaluator, size: float) -> Array:
     """The sum of the absolute terms of each row's score."""
     assert isinstance(call.op, ops.Call)
-    model = evaluator.parameters[call.op.model.name]
-    if not isinstance(model, Layers):
-        return _HIDDEN_TERMS * (np.abs(flat(evaluator.rows([call])[0])).max(axis=1) + size)
-    biases = tuple(None if each is None else np.abs(each) for each in model.biases)
-    absolute = replace(model, weights=tuple(map(np.abs, model.weights)), biases=biases)
-    return absolute(np.abs(flat(evaluator.rows([call.args[0]])[0]), dtype=float)).max(axis=1)
+    if call.op.model.differentiable and not call.op.model.user_code:
+        x = flat(evaluator.rows([call.args[0]])[0])
+        if (sizes := evaluator.parameters[call.op.model.name].term_sizes(x)) is not None:
+            return flat(sizes).max(axis=1)
+    return _HIDDEN_TERMS * (np.abs(flat(evaluator.rows([call])[0])).max(axis=1) + size)

@@ -12,9 +12,9 @@ from cslmodel._evaluation.binding import Binding, Group, Memory
 from cslmodel._evaluation.evaluator import Summary
 from cslmodel._evaluation.fitting import bind_trained
 from cslmodel._language.constraints import Statement
-from cslmodel._language.models import Model, owners
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node
-from cslmodel._models.parameters import Parameters, differ
+from cslmodel._models.parameters import Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +70,8 @@ class Trained:
 
     def bind(self, roots: Sequence[Node], tables: Mapping[str, Table]) -> Binding:
         own = owners(self.statement.roots)
-        frozen = [each for each in owners(roots) if isinstance(each, Model) and not each.trainable]
-        for owner in frozen:
-            if owner not in own and differ(owner.module, self.parameters.get(owner.name)):
+        for owner in owners(roots):
+            if owner not in own and owner.contradicts(self.parameters.get(owner.name)):
                 raise ModelingError(
                     f"The solution has a model named {owner.name!r}, with other weights than this frozen one. "
                     "Give the frozen model its own name=."

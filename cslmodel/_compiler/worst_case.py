@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from cslmodel import _atoms as atoms
 from cslmodel._language import ops
-from cslmodel._language.models import Linear
 from cslmodel._language.nodes import Node, constant, node, number, substitute, walk
 
 _RISING = atoms.Clip | atoms.Exp | atoms.Relu | atoms.Sigmoid | atoms.Softplus
@@ -23,11 +22,7 @@ def exact_worst_case(op: ops.WorstCase, body: Node, moving: Node) -> Node | None
     if op.clip is not None or len(readers) != 1:
         return None
     score = readers[0]
-    if (
-        not isinstance(score.op, ops.Call)
-        or not isinstance(score.op.model, Linear)
-        or score.op.model.outputs > 1
-    ):
+    if not isinstance(score.op, ops.Call) or not score.op.model.linear or score.op.model.outputs != 1:
         return None
     dual = atoms.Norm(1 if op.norm == math.inf else 2)
     reach = node(atoms.Multiply(), constant(op.radius), node(dual, node(ops.Weights(score.op.model))))

@@ -112,7 +112,7 @@ class Binding:
     def _cells(self, of: Node, table: Table) -> int:
         if isinstance(of.op, ops.Features) and not table.lazy:
             return len(self.memory.encoders[of.op.encoding].columns) // 8  # views, until an atom reads them
-        hidden = getattr(of.op.model, "hidden", ()) if isinstance(of.op, ops.Call) else ()
+        hidden = of.op.model.hidden if isinstance(of.op, ops.Call) else ()
         return math.prod(self.shapes.get(of, ())) + 2 * sum(hidden)
 
     def _compute(

@@ -12,10 +12,10 @@ from cslmodel._data import Encoder, Table, as_table, is_table
 from cslmodel._errors import DataError, ModelingError, listing, suggestion
 from cslmodel._language import ops
 from cslmodel._language.distributions import Distribution, declarations
-from cslmodel._language.models import Layered, Model, owners
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, distributions, find, mean_parts, walk
 from cslmodel._language.printing.text import describe, encoding_text
-from cslmodel._models.parameters import Parameters, compatible, initial
+from cslmodel._models.parameters import Parameters, initial
 
 from .binding import Binding, Memory
 from .census import Census
@@ -109,13 +109,13 @@ def bind_trained(
             )
     parameters = dict(parameters)
     for owner in owners(roots):
-        if owner.name not in parameters and isinstance(owner, Model) and not owner.trainable:
+        if owner.name not in parameters and not owner.trainable:
             parameters[owner.name] = initial(owner, 0, 0)
         elif owner.name not in parameters:
             raise ModelingError(
                 f"The solution has no values for {owner.name!r}. {suggestion(owner.name, parameters)}"
             )
-        elif not compatible(owner, parameters[owner.name]):
+        elif not owner.fits(parameters[owner.name]):
             raise ModelingError(
                 f"The solution's {owner.name!r} has another architecture or shape than this one. "
                 "Use the model that was in the problem, or give a new frozen model its own name."
@@ -161,7 +161,7 @@ def _probe(binding: Binding, roots: Sequence[Node], seed: int) -> tuple[dict[Nod
         if isinstance(op, ops.OfModel | ops.Parameter):
             owner = op.model if isinstance(op, ops.OfModel) else op.variable
             if owner.name not in parameters:
-                if isinstance(owner, Layered) and not args:
+                if isinstance(op, ops.OfModel) and not (args or owner.user_code):
                     raise ModelingError(
                         f"The model {owner.name!r} is never called, so its size is unknown. Use f(x)."
                     )

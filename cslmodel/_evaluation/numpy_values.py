@@ -15,7 +15,8 @@ from cslmodel._errors import DataError, ModelingError, listing
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
 from cslmodel._language.printing.text import describe
-from cslmodel._models.parameters import Layers, Parameters
+from cslmodel._models.parameters import Parameters
+from cslmodel._models.protocol import Fitted
 
 from .values import Value, dense, floats, operands, shape_of
 
@@ -54,8 +55,14 @@ class Scope:
                 return np.array([text], dtype=object)
             case ops.Parameter(variable):
                 return np.asarray(self.parameters[variable.name], dtype=np.float64)[None]
-            case ops.OfModel(model) if isinstance(self.parameters[model.name], Layers):
-                return _layers(of, self.parameters[model.name], args)
+            case ops.Call(model):
+                fitted = self.parameters[model.name]
+                inputs = [dense(arg) for arg in args] if model.user_code else [_matrix(of, fitted, args[0])]
+                return squeezed(fitted.scores(inputs, of, self.rng))
+            case ops.Weights(model):
+                return squeezed(self.parameters[model.name].weight_array()[None])
+            case ops.Intercept(model):
+                return squeezed(self.parameters[model.name].arrays()[1][None])
             case ops.AcrossGroups():
                 return sum(w * side * (side * args[0]).max(0, keepdims=True) for w, side in op.extremes)
             case ops.Sup() | ops.Perturbed():
@@ -132,20 +139,15 @@ def _match(of: Node, values: Array, wanted: tuple[ops.Level, ...]) -> Array:
     return hits.argmax(1)
 
 
-def _layers(of: Node, layers: Layers, args: Sequence[Value]) -> Array:
-    if isinstance(of.op, ops.Intercept):
-        return squeezed(np.asarray(layers.biases[0])[None])
-    if isinstance(of.op, ops.Weights):
-        if len(layers.weights) == 1 and len(layers.weights[0]) > 1:
-            return layers.weights[0][None]
-        return squeezed(np.concatenate([weights.ravel() for weights in layers.weights])[None])
-    x = args[0] if isinstance(args[0], Design) else flat(args[0])
-    if x.shape[1] != layers.inputs:
+def _matrix(call: Node, model: Fitted, value: Value) -> Value:
+    """The input of a model of our own: features as they are, and anything else with a row's numbers flat."""
+    x = value if isinstance(value, Design) else flat(value)
+    if model.inputs not in (None, x.shape[1]):
         raise ModelingError(
-            f"{describe(of)} gives the model {x.shape[1]} numbers per row, but it takes {layers.inputs}. "
+            f"{describe(call)} gives the model {x.shape[1]} numbers per row, but it takes {model.inputs}. "
             "Call a model on inputs of one size, or use a second model."
         )
-    return squeezed(layers(x))
+    return x
 
 
 def _atom(of: Node, op: atoms.Atom, args: Sequence[Value]) -> Array:

@@ -13,24 +13,18 @@ from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import aligned, flat, squeezed
 from cslmodel._data import Design, Encoder
 from cslmodel._language import ops
-from cslmodel._language.models import Linear
 from cslmodel._language.nodes import Node, constant, node, walk
 from cslmodel._models import torch_calls
-from cslmodel._models.torch_modules import evaluating, weights_of
+from cslmodel._models.torch_modules import evaluating, from_array, weights_of
 
 from .values import Value, operands
 
 
 def as_tensor(value: Value, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:
-    """A static value as an input. Whole numbers stay whole, for embeddings and `apply`."""
+    """A static value, which may be features, as an input."""
     if isinstance(value, Design):
         value = squeezed(value.dense(np.float64 if dtype == torch.float64 else np.float32))
-    whole = value.dtype.kind in "iu"
-    if not value.flags.writeable or min(value.strides, default=0) < 0 or not value.dtype.isnative:
-        value = np.array(value, dtype=value.dtype.newbyteorder("="))
-    if whole and value.dtype != np.uint8:
-        value = value.astype(np.int64, copy=False)
-    return torch.as_tensor(value).to(device, None if whole else dtype)
+    return from_array(value, dtype, device)
 
 
 @dataclass(frozen=True)
@@ -128,8 +122,7 @@ class Interpreter:
             case ops.Parameter(variable):
                 return next(setting.modules[variable.name].parameters()).to(dtype)[None]
             case ops.Weights(model):
-                matrix = isinstance(model, Linear) and model.outputs > 1
-                return squeezed(weights_of(setting.modules[model.name], matrix=matrix).to(dtype)[None])
+                return squeezed(weights_of(setting.modules[model.name], linear=model.linear).to(dtype)[None])
             case ops.Intercept(model):
                 return squeezed(list(setting.modules[model.name].parameters())[1].to(dtype)[None])
             case ops.Noise(distribution, shape):

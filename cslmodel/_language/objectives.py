@@ -97,7 +97,7 @@ def statement(objective: Any, constraints: Any, predict: Any) -> Statement:
     )
     trained = by_name(result.roots)
     for name, owner in by_name([*result.roots, *([output] if output else [])]).items():
-        if name not in trained and getattr(owner, "trainable", True):
+        if name not in trained and owner.trainable:
             raise ModelingError(
                 f"predict reads {name!r}, which nothing trains. Use it in the objective or a constraint."
             )

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from cslmodel._atoms import Op, Shape
 
+from .owners import Owner
+
 if TYPE_CHECKING:
     from cslmodel._data import Basis
 
@@ -110,11 +112,23 @@ class Codes(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Unknown:
+class Unknown(Owner):
     """The identity of a `Variable`: two of one name are different."""
 
     name: str
     shape: Shape
+
+    linear = differentiable = True
+
+    @property
+    def description(self) -> str:
+        return f"a variable{f' of shape {self.shape}' if self.shape else ''}"
+
+    def initial(self, inputs: int, rng: np.random.Generator) -> NDArray[np.float64]:
+        return np.zeros(self.shape)
+
+    def fits(self, values: Any) -> bool:
+        return isinstance(values, np.ndarray) and values.shape == self.shape
 
 
 @dataclass(frozen=True)

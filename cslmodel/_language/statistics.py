@@ -174,7 +174,14 @@ def worst_case(
         clip = (float(clip[0]), float(clip[1]))
     moving = node(ops.Perturbed(), source)
     op = ops.WorstCase(float(radius), float(norm), clip, as_count(steps, "steps"))
-    return Expr(node(op, substitute(body, source, moving), moving))
+    attacked = substitute(body, source, moving)
+    for call in find([attacked], ops.Call):
+        if isinstance(call.op, ops.Call) and call.perturbed and not call.op.model.differentiable:
+            raise ModelingError(
+                f"worst_case follows gradients, and the model {call.op.model.name!r} has none. "
+                "Test the changes that matter with .assign instead."
+            )
+    return Expr(node(op, attacked, moving))
 
 
 def _exposing(body: Node, source: Node) -> Node:
@@ -217,7 +224,7 @@ def sup(statistic: Expr, *, over: Predictor | Variable | Iterable[Predictor | Va
     if find([inner], ops.Sup):
         raise ModelingError("One sup cannot hold another. List both adversaries: over=[a, b].")
     adversaries = list(over) if isinstance(over, list | tuple) else [over]
-    trained = {owner.name for owner in owners([inner]) if getattr(owner, "trainable", True)}
+    trained = {owner.name for owner in owners([inner]) if owner.trainable}
     names = []
     for adversary in adversaries or [None]:
         if not isinstance(adversary, Predictor | Variable) or adversary.name not in trained:

@@ -5,35 +5,39 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from cslmodel._atoms.arrays import flat, squeezed
+from cslmodel._atoms.arrays import Array, flat, squeezed
 from cslmodel._errors import ModelingError, kind_of
 from cslmodel._language import ops
-from cslmodel._language.models import Layered
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import describe
 
+from .protocol import as_array
 from .recomputation import Context, recomputable
+from .torch_modules import batches, evaluating, exactly, from_array
 
+_FLOATS = {torch.float32, torch.float64}
 _DROPOUTS = {functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d}
 _RANDOM_WITHOUT_MASKS = {functional.alpha_dropout, functional.feature_alpha_dropout, functional.rrelu}
 
 
-def call_together(of: Node, module: nn.Module, batches: Sequence[Sequence[Tensor]]) -> Sequence[Tensor]:
+def call_together(of: Node, module: nn.Module, inputs: Sequence[Sequence[Tensor]]) -> Sequence[Tensor]:
     """One pass of a model over several batches of inputs.
 
     Apart, BatchNorm would centre each batch and erase the difference between them, and dropout would invent one.
     """
     assert isinstance(of.op, ops.Call)
-    if len(batches) == 1:
-        return [call(of, module, batches[0])]
-    sizes = [len(batch[0]) for batch in batches]
-    joined = [torch.cat(parts) for parts in zip(*batches, strict=True)]
-    plain = isinstance(of.op.model, Layered) or not module.training
+    if len(inputs) == 1:
+        return [call(of, module, inputs[0])]
+    sizes = [len(batch[0]) for batch in inputs]
+    joined = [torch.cat(parts) for parts in zip(*inputs, strict=True)]
+    plain = not of.op.model.user_code or not module.training
     context: Context = contextlib.nullcontext if plain else partial(_sharing_masks, module, sizes)
     return call(of, module, joined, context).split(sizes)
 
@@ -44,22 +48,38 @@ def call(
     """A model's scores, in the module's own dtype."""
     assert isinstance(of.op, ops.Call)
     dtype = next((value.dtype for value in module.parameters() if value.is_floating_point()), torch.float32)
-    if isinstance(of.op.model, Layered):
+    if not of.op.model.user_code:
         return squeezed(module(flat(inputs[0]).to(dtype)))
-
-    def prepared(whole: bool) -> list[Tensor]:
-        return [
-            x.long() if whole and not x.is_floating_point() else (x if x.ndim > 1 else x[:, None]).to(dtype)
-            for x in inputs
-        ]
-
-    # Whole numbers are tokens to a module with an embedding, and plain numbers to most others.
-    attempts = [False]
-    if not all(x.is_floating_point() for x in inputs):
-        tokens = any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules())
-        attempts = [tokens, not tokens]
+    whole = [not x.is_floating_point() for x in inputs]
+    tokens = any(whole) and _takes_tokens(of.op.model, module)
+    prepared = [
+        x.long() if tokens and is_whole else (x if x.ndim > 1 else x[:, None]).to(dtype)
+        for x, is_whole in zip(inputs, whole, strict=True)
+    ]
+    remedy = (
+        f" For whole numbers as {'floats' if tokens else 'int64'}, write Model(module, tokens={not tokens})."
+    )
     with recomputable(context):
-        return _first_that_works(of, module, [prepared(whole) for whole in attempts], len(inputs[0]))
+        return _checked(of, module, prepared, len(inputs[0]), remedy * any(whole))
+
+
+def _takes_tokens(model: Any, module: nn.Module) -> bool:
+    if model.tokens is not None:
+        return bool(model.tokens)
+    return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules())
+
+
+def exact_scores(of: Node, module: nn.Module, args: Sequence[Array], rng: np.random.Generator) -> Array:
+    """A user's module's scores in evaluation mode, from arrays to an array, on the module's own device."""
+    device = next((value.device for value in module.parameters()), torch.device("cpu"))
+    parts = []
+    with exactly(rng), evaluating([module]):
+        for batch in batches(args):
+            rows = max(map(len, batch))
+            # Copies, since a module may write to its input.
+            copies = [np.broadcast_to(arg, (rows, *arg.shape[1:])).copy() for arg in batch]
+            parts.append(as_array(call(of, module, [from_array(x, torch.float64, device) for x in copies])))
+    return np.concatenate(parts)
 
 
 def apply(of: Node, args: Sequence[Tensor]) -> Tensor:
@@ -68,30 +88,44 @@ def apply(of: Node, args: Sequence[Tensor]) -> Tensor:
     many = [bool(arg.distribution or arg.keys) for arg in of.args]
     values = [x if keep else x[0] for x, keep in zip(args, many, strict=True)]
     values = [x if x.is_floating_point() else x.long() for x in values]
-    # The function may hold float32 tensors of its own.
-    single = [x.float() if x.is_floating_point() else x for x in values]
     rows = len(args[many.index(True)]) if any(many) else None
-    with recomputable(contextlib.nullcontext):
-        return _first_that_works(of, of.op.function, [values, single], rows)
+    is_double = any(x.dtype == torch.float64 for x in values)
+    with recomputable(_Widening if is_double else contextlib.nullcontext):
+        return _checked(of, of.op.function, values, rows)
 
 
-def _first_that_works(
-    of: Node, fn: Callable[..., Any], attempts: Sequence[Sequence[Tensor]], rows: int | None
+class _Widening(TorchFunctionMode):
+    """Let a function's own float32 tensors meet its float64 arguments, which `@` and layers would refuse.
+
+    An operation that gets both types runs in float64, or, if it writes in place, in the type of its target.
+    """
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        given = args, dict(kwargs or {})
+        found = {each.dtype for each in tree_leaves(given) if isinstance(each, Tensor)}
+        if found >= _FLOATS:
+            name = getattr(func, "__name__", "")
+            in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+            dtype = args[0].dtype if in_place and args[0].dtype in _FLOATS else torch.float64
+            given = tree_map_only(Tensor, lambda x: x.to(dtype) if x.dtype in _FLOATS else x, given)
+        return func(*given[0], **given[1])
+
+
+def _checked(
+    of: Node, fn: Callable[..., Any], inputs: Sequence[Tensor], rows: int | None, remedy: str = ""
 ) -> Tensor:
-    errors = []
-    for inputs in attempts:
-        try:
-            output = fn(*inputs)
-            break
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            errors.append(error)
-    else:
-        shapes = " and ".join(f"{tuple(x.shape)} {str(x.dtype).removeprefix('torch.')}" for x in attempts[0])
+    """Call the user's code once, and say in the user's words where it failed or what it wrongly returned."""
+    try:
+        output = fn(*inputs)
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        shapes = " and ".join(f"{tuple(x.shape)} {str(x.dtype).removeprefix('torch.')}" for x in inputs)
         raise ModelingError(
-            f"{describe(of)} failed on a batch of {shapes}: {errors[0]}. Check that it takes that shape and type."
-        ) from errors[0]
+            f"{describe(of)} failed on a batch of {shapes}: {error}. Check that it takes that shape and type.{remedy}"
+        ) from error
     output = getattr(output, "logits", output)
     if not isinstance(output, Tensor) or (rows is not None and output.shape[:1] != (rows,)):
         found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else kind_of(output)

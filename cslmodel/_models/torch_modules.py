@@ -1,24 +1,20 @@
 """Parameters as torch modules, and back."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from .parameters import Layers, Parameters, copied
+from cslmodel._atoms.arrays import Array
 
-_ACTIVATIONS: dict[str, type[nn.Module]] = {
-    "relu": nn.ReLU,
-    "leaky_relu": nn.LeakyReLU,
-    "elu": nn.ELU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "sigmoid": nn.Sigmoid,
-    "tanh": nn.Tanh,
-}
+from .parameters import Parameters
+from .protocol import Fitted, as_array
+
+#: The most rows that exact evaluation gives to torch at once.
+_BATCH = 1024
 
 
 class Holder(nn.Module):
@@ -30,46 +26,23 @@ class Holder(nn.Module):
 
 
 def to_module(value: Any, dtype: torch.dtype, device: torch.device | str = "cpu") -> nn.Module:
-    """A new module with these values. A user's module keeps its own dtype. No random number is drawn."""
-    if isinstance(value, nn.Module):
-        return copied(value).to(device)
-    if not isinstance(value, Layers):
-        return Holder(torch.tensor(np.asarray(value), dtype=dtype, device=device))
-    stack: list[nn.Module] = []
-    for weights, biases in zip(value.weights, value.biases, strict=True):
-        layer = nn.Linear(weights.shape[1], len(weights), bias=biases is not None, device="meta")
-        layer.weight = nn.Parameter(torch.tensor(weights, dtype=dtype, device=device))
-        if biases is not None:
-            layer.bias = nn.Parameter(torch.tensor(biases, dtype=dtype, device=device))
-        stack += [layer, _ACTIVATIONS[value.activation]()]
-    return stack[0] if len(value.weights) == 1 else nn.Sequential(*stack[:-1])
+    """A new module with the values of a model or a variable."""
+    if isinstance(value, Fitted):
+        return value.to_module(dtype, device)
+    return Holder(torch.tensor(np.asarray(value), dtype=dtype, device=device))
 
 
 def from_modules(modules: Mapping[str, nn.Module], like: Parameters) -> dict[str, Any]:
     """A copy of the modules' values, on the CPU. Names that `modules` lacks keep their value in `like`."""
-
-    def array(tensor: torch.Tensor) -> Any:
-        return tensor.detach().to("cpu", torch.float64).numpy().copy()
-
-    found = dict(like)
-    for name, module in modules.items():
-        if isinstance(module, Holder):
-            found[name] = array(module.value)
-        elif isinstance(like[name], Layers):
-            layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
-            biases = tuple(None if layer.bias is None else array(layer.bias) for layer in layers)
-            found[name] = Layers(
-                tuple(array(layer.weight) for layer in layers), biases, like[name].activation
-            )
-        else:
-            found[name] = copied(module).cpu().eval()
-            found[name].zero_grad()
-    return found
+    return dict(like) | {
+        name: as_array(module.value).copy() if isinstance(module, Holder) else like[name].from_module(module)
+        for name, module in modules.items()
+    }
 
 
 @contextlib.contextmanager
 def evaluating(modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Evaluation mode for a while, and then each submodule's own mode again."""
+    """Put the modules in evaluation mode for the block, and then give each submodule its own mode back."""
     training = [part for module in modules for part in module.modules() if part.training]
     for part in training:
         part.training = False
@@ -80,7 +53,39 @@ def evaluating(modules: Iterable[nn.Module]) -> Iterator[None]:
             part.training = True
 
 
-def weights_of(module: nn.Module, *, matrix: bool) -> torch.Tensor:
-    """The weights without the biases: as the matrix of a linear model, or else flat."""
+def weights_of(module: nn.Module, *, linear: bool) -> torch.Tensor:
+    """The weights without the biases: as the matrix of a linear model with several outputs, or else flat."""
     found = [value for name, value in module.named_parameters() if "bias" not in name.rpartition(".")[2]]
-    return found[0] if matrix else torch.cat([value.reshape(-1) for value in found] or [torch.zeros(1)])
+    if linear and len(found[0]) > 1:
+        return found[0]
+    return torch.cat([value.reshape(-1) for value in found] or [torch.zeros(1)])
+
+
+def from_array(value: Array, dtype: torch.dtype, device: torch.device | str = "cpu") -> torch.Tensor:
+    """An array as an input. Whole numbers stay whole, for embeddings and `apply`."""
+    whole = value.dtype.kind in "iu"
+    if not value.flags.writeable or min(value.strides, default=0) < 0 or not value.dtype.isnative:
+        value = np.array(value, dtype=value.dtype.newbyteorder("="))
+    if whole and value.dtype != np.uint8:
+        value = value.astype(np.int64, copy=False)
+    return torch.as_tensor(value).to(device, None if whole else dtype)
+
+
+def batches(arrays: Sequence[Array]) -> list[list[Array]]:
+    """The arrays a slice of the rows at a time. One that all rows share stays whole."""
+    rows = max(map(len, arrays))
+    return [
+        [each[start : start + _BATCH] if len(each) == rows else each for each in arrays]
+        for start in range(0, rows, _BATCH)
+    ]
+
+
+@contextlib.contextmanager
+def exactly(rng: np.random.Generator) -> Iterator[None]:
+    """Run torch with no gradients and no autocast, and leave the caller's generator as it was.
+
+    A module may draw random numbers, if only to fill a lazy layer.
+    """
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+        torch.default_generator.manual_seed(int(rng.integers(2**62)))
+        yield

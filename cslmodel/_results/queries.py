@@ -54,7 +54,7 @@ def as_user_value(values: Any, groups: Sequence[Group] | None) -> Any:
 
 
 def coefficients(trained: Trained, name: str) -> dict[str, Any]:
-    weights = trained.parameters[name].weights[0]
+    weights = trained.parameters[name].arrays()[0]
     names = input_names(trained.statement, trained.memory, name, weights.shape[1])
     if len(set(names)) < len(names):
         raise ModelingError(

@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError, suggestion
 from cslmodel._language.expressions import Expr
-from cslmodel._language.models import Linear, Predictor
+from cslmodel._language.models import Predictor, by_name
 from cslmodel._language.objectives import Constraints, named_constraints
 from cslmodel._language.operands import as_node
-from cslmodel._models.parameters import Layers
+from cslmodel._models.protocol import Fitted
 from cslmodel.bounds import Report
 from cslmodel.bounds._claims.ranges import LossBound as LossBound
 
@@ -102,26 +100,25 @@ class Solution:
         """
         import torch
 
-        from cslmodel._models.torch_modules import to_module
-
-        module = to_module(self._model(f), dtype or torch.get_default_dtype()).eval()
+        module = (
+            self._trained.parameters[self._name(f)]
+            .to_module(dtype or torch.get_default_dtype(), "cpu")
+            .eval()
+        )
         return module if dtype is None else module.to(dtype)
 
-    def coefficients(self, f: Linear | str) -> dict[str, Any]:
+    def coefficients(self, f: Predictor | str) -> dict[str, Any]:
         """A linear model's weights by feature name, in encoded units. For the rest, evaluate `f.intercept`."""
-        layers = self._model(f)
-        if not isinstance(layers, Layers) or len(layers.weights) > 1:
+        if not by_name(self._trained.statement.all_roots)[name := self._name(f)].linear:
             raise ModelingError("Only a Linear model has coefficients. For a network use solution.module(f).")
-        return coefficients(self._trained, f if isinstance(f, str) else f.name)
+        return coefficients(self._trained, name)
 
-    def _model(self, f: Predictor | str) -> Any:
+    def _name(self, f: Predictor | str) -> str:
         name = f if isinstance(f, str) else getattr(f, "name", f)
-        models = {
-            key: value for key, value in self._trained.parameters.items() if not isinstance(value, np.ndarray)
-        }
+        models = [key for key, value in self._trained.parameters.items() if isinstance(value, Fitted)]
         if not isinstance(name, str) or name not in models:
             raise ModelingError(f"The solution has no model {name!r}. {suggestion(name, models)}")
-        return models[name]
+        return name
 
     def bounds(
         self,

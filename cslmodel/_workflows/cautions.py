@@ -11,7 +11,7 @@ from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._evaluation.values import floats, take
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
-from cslmodel._language.models import Linear, Model, Predictor, owners
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, find, mean_parts, number
 from cslmodel._language.printing.text import describe
 
@@ -44,8 +44,8 @@ def cautions(statement: Statement, evaluator: Evaluator, standings: Mapping[str,
 
 
 def _few_rows(statement: Statement, evaluator: Evaluator, standings: Mapping[str, Standing]) -> str | None:
-    trained = [owner for owner in owners(statement.roots) if isinstance(owner, Predictor) and owner.trainable]
-    enough = _ENOUGH_ROWS if all(isinstance(model, Linear) for model in trained) else _ENOUGH_FOR_A_NETWORK
+    trained = [owner for owner in owners(statement.roots) if owner.trainable]
+    enough = _ENOUGH_ROWS if all(model.linear for model in trained) else _ENOUGH_FOR_A_NETWORK
     thin = []
     for name, standing in standings.items():
         comparison = statement.constraints[name]
@@ -68,7 +68,7 @@ def _unsteady(statement: Statement, evaluator: Evaluator) -> str | None:
     binding, rng = evaluator.binding, np.random.default_rng(0)
     for call in find(statement.roots, ops.Call):
         assert isinstance(call.op, ops.Call) and call.distribution is not None
-        if not isinstance(call.op.model, Model) or call.perturbed:
+        if call.op.model.module is None or call.perturbed:
             continue
         table = binding.tables[call.distribution].take(slice(_PROBE_ROWS))
         scope = binding.scope(table, evaluator.parameters, rng)

@@ -20,8 +20,8 @@ from cslmodel._errors import BackendError, UnboundedError
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import constant
-from cslmodel._models.parameters import Layers, Parameters
-from cslmodel._models.vectors import as_parameters, as_vector, trained_arrays
+from cslmodel._models.parameters import Parameters, as_parameters, as_vector, trained_arrays
+from cslmodel._models.protocol import Fitted
 from cslmodel.backends._choice import implementation
 from cslmodel.backends._interface import Outcome, Run
 from cslmodel.backends._options import Options
@@ -144,8 +144,9 @@ class _Search:
         parameters = as_parameters(trial.point, self._arrays)
         for multiple in _MULTIPLES if 0 < step < math.inf else ():
             for name, model in parameters.items():
-                for sign in (-1, 1) if isinstance(model, Layers) else ():
-                    yield as_vector({**parameters, name: _shifted(model, sign * multiple * step)})
+                for sign in (-1, 1) if isinstance(model, Fitted) else ():
+                    if shifted := model.shifted(sign * multiple * step):
+                        yield as_vector({**parameters, name: shifted})
 
     def _inwards(self, trial: _Trial) -> Iterator[Array]:
         """Solve again with tighter limits, and go part of the way there.
@@ -215,16 +216,6 @@ class _Search:
             for size in (np.abs(trial.point).max(), 1.0):
                 grid = 2.0 ** (math.frexp(size)[1] - _BITS)
                 yield np.round(trial.point / grid) * grid + 0.0
-
-
-def _shifted(model: Layers, step: float) -> Layers:
-    """Each output moves by its own multiple of `step`, so that ties between them break too."""
-    weights, biases = model.weights[-1], model.biases[-1]
-    steps = step * np.arange(1, len(weights) + 1)
-    if biases is not None:
-        return replace(model, biases=(*model.biases[:-1], biases + steps))
-    tilt = np.random.default_rng(0).uniform(0.5, 1.5, weights.shape)
-    return replace(model, weights=(*model.weights[:-1], weights + steps[:, None] * tilt))
 
 
 def _box(program: Program, arrays: Parameters) -> tuple[Array, Array]:

@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Program
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError, listing
 from cslmodel._language.models import by_name
-from cslmodel._models.parameters import Layers, compatible
+from cslmodel._models.protocol import Fitted
 from cslmodel._results.queries import input_names
 
 
@@ -19,9 +17,7 @@ def started(program: Program, earlier: Trained | None) -> tuple[Program, Mapping
     if earlier is None:
         return program, {}
     parameters = dict(program.binding.parameters)
-    owners = {
-        name: o for name, o in by_name(program.statement.roots).items() if getattr(o, "trainable", True)
-    }
+    owners = {name: each for name, each in by_name(program.statement.roots).items() if each.trainable}
     shared = [name for name in owners if name in earlier.parameters]
     if not shared:
         raise ModelingError(
@@ -30,11 +26,11 @@ def started(program: Program, earlier: Trained | None) -> tuple[Program, Mapping
         )
     for name in shared:
         value = earlier.parameters[name]
-        if not compatible(owners[name], value):
+        if not owners[name].fits(value):
             raise ModelingError(
                 f"The warm start's {name!r} has another architecture or shape. Solve without it."
             )
-        parameters[name] = _matched(name, value, earlier, program) if isinstance(value, Layers) else value
+        parameters[name] = _matched(name, value, earlier, program) if isinstance(value, Fitted) else value
     lengths = {each.name: each.rows.stop - each.rows.start for each in program.requirements}
     lengths |= {each.name: len(program.binding.tables[each.distribution]) for each in program.per_row}
     duals = {
@@ -43,17 +39,19 @@ def started(program: Program, earlier: Trained | None) -> tuple[Program, Mapping
     return replace(program, binding=replace(program.binding, parameters=parameters)), duals
 
 
-def _matched(name: str, layers: Layers, earlier: Trained, program: Program) -> Layers:
-    """Line the first layer up by feature name, since another table may have other levels."""
+def _matched(name: str, model: Fitted, earlier: Trained, program: Program) -> Fitted:
+    """Line the model's inputs up by feature name, since another table may have other levels."""
+    if model.inputs is None:
+        return model
     width = program.binding.parameters[name].inputs
-    before = input_names(earlier.statement, earlier.memory, name, layers.inputs)
+    before = input_names(earlier.statement, earlier.memory, name, model.inputs)
     now = input_names(program.statement, program.binding.memory, name, width)
     position = {key: index for index, key in enumerate(before)}
-    if width == layers.inputs and (before == now or not position.keys() & set(now)):
-        return layers
-    if not position.keys() & set(now):
-        raise ModelingError(
-            f"The warm start's {name!r} takes other inputs than this problem's. Solve without it."
-        )
-    padded = np.pad(layers.weights[0], [(0, 0), (0, 1)])
-    return replace(layers, weights=(padded[:, [position.get(key, -1) for key in now]], *layers.weights[1:]))
+    shares_names = bool(position.keys() & set(now))
+    if width == model.inputs and (before == now or not shares_names):
+        return model
+    if shares_names and (lined_up := model.reordered([position.get(key, -1) for key in now])):
+        return lined_up
+    raise ModelingError(
+        f"The warm start's {name!r} takes other inputs than this problem's. Solve without it."
+    )

@@ -6,7 +6,6 @@ far along it. Otherwise there is no proof. Each row is its own yardstick, so a w
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from cslmodel._data import Design
 from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
-from cslmodel._models.parameters import Layers
+from cslmodel._models.protocol import Fitted
 
 from ._interface import Outcome
 from ._newton.derivatives.design_products import Columns
@@ -36,7 +35,7 @@ def hides_a_slope(program: Program, outcome: Outcome) -> bool:
     """Whether the weights are free to move in a direction that looks flat, though it is not."""
     for (name, source), rows in _inputs(program).items():
         value, x = outcome.parameters[name], program.binding.inputs([source], rows)[0]
-        biased = isinstance(value, Layers) and value.biases[0] is not None
+        biased = isinstance(value, Fitted) and len(value.arrays()) > 1
         columns = (
             Columns(x, intercept=biased)
             if isinstance(x, Design)
@@ -52,18 +51,16 @@ def hides_a_slope(program: Program, outcome: Outcome) -> bool:
     return False
 
 
-def _nudged(value: Array | Layers, columns: Columns, direction: Array) -> Iterator[Array | Layers]:
+def _nudged(value: Array | Fitted, columns: Columns, direction: Array) -> Iterator[Array | Fitted]:
     """The parameters after a small move of the first output, each way."""
-    if isinstance(value, Layers):
-        table = np.column_stack([part for part in (*value.weights, *value.biases) if part is not None])
-    else:
-        table = value.reshape(len(direction), -1).T
+    table = (
+        np.column_stack(value.arrays()) if isinstance(value, Fitted) else value.reshape(len(direction), -1).T
+    )
     size = float(np.median(np.abs(columns.product(table[0])))) or 1.0
     for sign in (1, -1):
         moved = table + sign * _NUDGE * size * np.outer(np.arange(len(table)) == 0, direction)
-        if isinstance(value, Layers):
-            biases = moved[:, -1] if columns.has_intercept else None
-            yield replace(value, weights=(moved[:, : value.inputs],), biases=(biases,))
+        if isinstance(value, Fitted):
+            yield value.with_arrays([moved[:, :-1], moved[:, -1]] if columns.has_intercept else [moved])
         else:
             yield moved.T.reshape(value.shape)
 

@@ -9,7 +9,7 @@ import pytest
 
 import cslmodel as csl
 from cslmodel import E, P, bounds
-from cslmodel._models.parameters import Layers
+from cslmodel._models.layers import Layers
 from cslmodel.bounds._theory.capacity import network_dimension
 
 D, ROWS = csl.Distribution(), 5000
@@ -156,7 +156,7 @@ def test_the_network_dimension_is_between_the_weights_and_the_closed_form(widths
     up_to = np.cumsum([after * (before + 1) for after, before in shapes])
     units = sum(depth * after for depth, (after, _) in enumerate(shapes, 1))
     closed = len(shapes) + up_to.sum() * math.log2(4 * math.e * units * math.log2(2 * math.e * units))
-    assert up_to[-1] < network_dimension([(layers, 1)], int(up_to[-1]), 1) <= closed
+    assert up_to[-1] < network_dimension([(layers.capacity(), 1)], int(up_to[-1]), 1) <= closed
 
 
 def test_what_the_theorem_does_not_cover(table):

@@ -12,7 +12,7 @@ from cslmodel._compiler.simplify import simplify
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.fitting import bind_training, tables_for
 from cslmodel._evaluation.torch_values import Interpreter, Setting, as_tensor
-from cslmodel._models.parameters import Layers
+from cslmodel._models.layers import Layers
 from cslmodel._models.torch_modules import to_module
 from cslmodel._workflows.solving import prepare
 from cslmodel.backends._cvxpy.scaling import frame_at

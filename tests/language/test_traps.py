@@ -1,5 +1,6 @@
 """Ways to write something other than what was meant. Each is refused, or comes out right."""
 
+import copy
 import math
 
 import numpy as np
@@ -11,7 +12,6 @@ from torch import nn
 import cslmodel as csl
 from cslmodel import DataError, E, Minimize, ModelingError, P, Problem
 from cslmodel._evaluation.torch_values import Interpreter, Setting, as_tensor
-from cslmodel._models.torch_modules import to_module
 from cslmodel._workflows.solving import prepare
 
 D, T = csl.Distribution(), csl.Distribution("target")
@@ -161,7 +161,7 @@ def _training_pass(module, a, b, data):
     program, _ = prepare(Problem(Minimize(E[kl]))._statement, data)
     plan = Interpreter([kl._node], program.binding.memory.encoders)
     inputs = {each: as_tensor(program.binding.static(each), torch.float32) for each in plan.inputs}
-    modules = {"model": to_module(module, torch.float32).train()}
+    modules = {"model": copy.deepcopy(module).train()}
     return plan(inputs, Setting(modules, torch.float32, torch.device("cpu")))[0][kl._node].mean().item()
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 import cslmodel as csl
 from cslmodel import E, Minimize, P, Problem
+from cslmodel._models.module_values import ModuleValues
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(training rows|no better than):cslmodel.CslWarning")
 
@@ -218,10 +219,12 @@ def test_our_own_models_take_no_code(linear, path):
 def test_state_that_would_need_pickle_is_refused(solution, path):
     module = Unusual()
     module.gain = object()
-    odd = csl.Solution(dataclasses.replace(solution._trained, parameters={"net": module}))
+    odd = csl.Solution(dataclasses.replace(solution._trained, parameters={"net": ModuleValues(module)}))
     with pytest.raises(csl.ModelingError, match="without pickle"):
         odd.save(path)
     module = small()
     module.register_buffer("graph", torch.eye(2).to_sparse())
     with pytest.raises(csl.ModelingError, match=r"'graph'.*sparse"):
-        csl.Solution(dataclasses.replace(solution._trained, parameters={"net": module})).save(path)
+        csl.Solution(dataclasses.replace(solution._trained, parameters={"net": ModuleValues(module)})).save(
+            path
+        )

@@ -15,7 +15,6 @@ from cslmodel._evaluation.evaluator import Summary, means_in
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison
-from cslmodel._language.models import Linear
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import statement_text
 from cslmodel.bounds._report import Report, Row
@@ -84,7 +83,7 @@ def _totals(trained: Trained) -> dict[Node, int]:
 
     def follows(node: Node) -> bool:
         if isinstance(node.op, ops.Call):
-            return isinstance(node.op.model, Linear) and follows(node.args[0])
+            return node.op.model.linear and follows(node.args[0])
         return isinstance(node.op, ops.Features) or (
             isinstance(node.op, ops.Column) and node.op.name in encoded
         )

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from cslmodel._codecs import (
     AS_IT_IS,
     TEXT,
@@ -26,25 +24,18 @@ from cslmodel._errors import DataError, ModelingError, kind_of, listing, suggest
 from cslmodel._files import PathLike, as_path, replacing
 from cslmodel._language import ops
 from cslmodel._language.printing.text import describe
-from cslmodel._models.parameters import Layers
+from cslmodel._models.protocol import CodeMissing, Fitted
 from cslmodel.bounds import Report
 
 from ..redaction import redacted, redacted_certificate
 from . import archive
 from .graph import read_nodes, write_nodes
 from .migrations import migrated
-from .parameters import OWNER, PARAMETERS, with_code
+from .parameters import OWNER, PARAMETERS, completed
 from .probes import PROBE, Probe, changed, probed
 from .report import REPORT
 from .training import STATEMENT, TRAINING, as_trained, training_fields
-from .user_code import (
-    SavedFunction,
-    SavedModule,
-    restored_function,
-    restored_module,
-    saved_functions,
-    saved_module,
-)
+from .user_code import SavedFunction, restored_function, saved_functions
 
 KIND, FORMAT = "cslmodel solution", 2
 
@@ -101,7 +92,7 @@ def load(path: PathLike, modules: Mapping[str, Any] | None) -> Contents:
 def _write(contents: Contents, context: Context) -> dict[str, Any]:
     trained, positions = redacted(contents.trained), context.positions
     parameters = {
-        name: value if isinstance(value, np.ndarray | np.generic | Layers) else saved_module(name, value)
+        name: value.without_code(name) if isinstance(value, Fitted) else value
         for name, value in trained.parameters.items()
     }
     problem = STATEMENT.write(trained.statement, context)
@@ -110,7 +101,7 @@ def _write(contents: Contents, context: Context) -> dict[str, Any]:
     nodes = write_nodes(context)
     calls = [each for each in positions["nodes"] if isinstance(each.op, ops.Apply)]
     functions = saved_functions(
-        calls, [name for name in parameters if isinstance(parameters[name], SavedModule)]
+        calls, [name for name in parameters if isinstance(parameters[name], CodeMissing)]
     )
     parts = {
         "kind": KIND,
@@ -141,14 +132,12 @@ def _read(document: Any, context: Context, given: Mapping[str, Any]) -> Contents
     parts = _DOCUMENT.read(migrated(document), context)
     _check_keys(given, parts["parameters"], parts["functions"])
     parameters = {
-        name: restored_module(value, given[name])
-        if isinstance(value, SavedModule) and name in given
-        else value
+        name: value.with_code(given[name]) if isinstance(value, CodeMissing) and name in given else value
         for name, value in parts["parameters"].items()
     }
     context.tables["functions"] = [restored_function(each, given) for each in parts["functions"]]
     context.tables["models"] = models = [
-        within("models", with_code, each, parameters) for each in parts["models"]
+        within("models", completed, each, parameters, given) for each in parts["models"]
     ]
     expect(len({each.name for each in models}) == len(models), "two models have one name")
     within("nodes", read_nodes, parts["nodes"], context)
@@ -179,7 +168,7 @@ def _check_code(contents: Contents) -> None:
 def _check_keys(
     given: Mapping[str, Any], parameters: Mapping[str, Any], functions: list[SavedFunction]
 ) -> None:
-    keys = [name for name, value in parameters.items() if isinstance(value, SavedModule)]
+    keys = [name for name, value in parameters.items() if isinstance(value, CodeMissing)]
     keys += [each.key for each in functions]
     expect(len(known := set(keys)) == len(keys), "two pieces of code have one key")
     for key in given:

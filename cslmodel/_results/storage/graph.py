@@ -6,7 +6,6 @@ from typing import Any
 from cslmodel._atoms import Op
 from cslmodel._codecs import Codec, Context, Refusal, expect, listed, reference, tagged, typed, within
 from cslmodel._language import ops
-from cslmodel._language.models import Layered, Linear
 from cslmodel._language.nodes import Node, find, node, walk
 
 from .archive import limit
@@ -70,11 +69,9 @@ def _fits(op: Op, args: Sequence[Node]) -> bool:
         case ops.Mean(conditional):
             return conditional < len(args) <= _MOST_KEYS and all(arg.distribution for arg in args)
         case ops.Call(model):
-            return any(arg.distribution is not None for arg in args) and (
-                len(args) == 1 or not isinstance(model, Layered)
-            )
+            return any(arg.distribution is not None for arg in args) and (len(args) == 1 or model.user_code)
         case ops.Intercept(model):
-            return isinstance(model, Linear) and model._biased
+            return model.has_intercept
         case ops.IsIn() | ops.Codes() | ops.Perturbed():
             return args[0].distribution is not None
         case ops.AcrossGroups():

@@ -1,6 +1,7 @@
-"""Models and variables in a saved file: what they are, and the values that training gave them."""
+"""Models and variables in a saved file. A kind has a line in `DECLARATIONS`, and its values one in `VALUES`."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +15,8 @@ from cslmodel._codecs import (
     SHAPE,
     SIZE,
     TEXT,
+    Codec,
+    Refusal,
     choice,
     expect,
     fields,
@@ -24,45 +27,16 @@ from cslmodel._codecs import (
     tagged,
 )
 from cslmodel._language import ops
-from cslmodel._language.models import ACTIVATIONS, MLP, Linear, Model, Owner
-from cslmodel._models.parameters import Layers, Parameters, compatible
-
-from .user_code import TENSOR_TYPES, AbsentModel, SavedModule, SavedTensor
-
-_ACTIVATION = choice("activation", *ACTIVATIONS)
-
-
-def _owner_kind(owner: Owner) -> str:
-    kinds = {"variable": ops.Unknown, "linear": Linear, "mlp": MLP, "module": Model}
-    return next(tag for tag, kind in kinds.items() if isinstance(owner, kind))
+from cslmodel._language.owners import Owner
+from cslmodel._models.layers import ACTIVATIONS, MLP, Layers, Linear
+from cslmodel._models.module_values import TENSOR_TYPES, SavedModule, SavedTensor
+from cslmodel._models.modules import Model, loaded_model
+from cslmodel._models.parameters import Parameters
 
 
-#: A `Model` is read as a dict, which `with_code` completes once the modules are known.
-OWNER = tagged(
-    "kind",
-    _owner_kind,
-    {
-        "variable": record(ops.Unknown, name=TEXT, shape=SHAPE),
-        "linear": fields(name=TEXT, outputs=SIZE, intercept=FLAG).converted(
-            lambda model: {"name": model.name, "outputs": model.outputs, "intercept": model._biased},
-            lambda saved: Linear(**saved),
-        ),
-        "mlp": record(MLP, name=TEXT, hidden=listed(SIZE), outputs=SIZE, activation=_ACTIVATION),
-        "module": record(dict, name=TEXT, trainable=FLAG),
-    },
-)
-
-
-def with_code(owner: Owner | Mapping[str, Any], parameters: Parameters) -> Owner:
-    """The model or variable that `OWNER` read, checked against its values."""
-    if not isinstance(owner, Mapping):
-        expect(compatible(owner, parameters.get(owner.name)), f"the values of {owner.name!r} do not fit it")
-        return owner
-    module = parameters.get(owner["name"])
-    expect(not isinstance(module, np.ndarray | Layers | None), f"there are no weights for {owner['name']!r}")
-    if isinstance(module, SavedModule):
-        return AbsentModel(module, owner["trainable"])
-    return Model(module, **owner)  # type: ignore[arg-type]
+def _around_code(build: Any, /, **codecs: Codec) -> Codec:
+    """A model with `user_code` is read as a function of its values and of its entry in `load(modules=)`."""
+    return record(lambda **saved: partial(build, **saved), **codecs)
 
 
 def _is_stack(layers: Layers) -> bool:
@@ -75,33 +49,69 @@ def _is_stack(layers: Layers) -> bool:
     )
 
 
-def _value_kind(value: Any) -> str:
-    return "layers" if isinstance(value, Layers) else "module" if isinstance(value, SavedModule) else "array"
+_ACTIVATION = choice("activation", *ACTIVATIONS)
+_VARIABLE = record(ops.Unknown, name=TEXT, shape=SHAPE)
+_LINEAR = fields(name=TEXT, outputs=SIZE, intercept=FLAG).converted(
+    lambda model: {"name": model.name, "outputs": model.outputs, "intercept": model.has_intercept},
+    lambda saved: Linear(**saved),
+)
+_MLP = record(MLP, name=TEXT, hidden=listed(SIZE), outputs=SIZE, activation=_ACTIVATION)
+_MODEL = _around_code(loaded_model, name=TEXT, trainable=FLAG, tokens=FLAG.omitting(None))
 
-
+_ARRAY = fields(values=FLOATS).converted(lambda array: {"values": array}, lambda saved: saved["values"])
+_LAYERS = record(
+    Layers, weights=listed(FLOATS), biases=listed(optional(FLOATS)), activation=_ACTIVATION
+).where(_is_stack, "the layers do not fit together")
 _TENSOR = record(SavedTensor, dtype=choice("tensor type", *TENSOR_TYPES), values=ARRAY).where(
     lambda tensor: tensor.values.dtype == TENSOR_TYPES[tensor.dtype], "a tensor is not of its stated type"
 )
-_VALUE = tagged(
-    "kind",
-    _value_kind,
-    {
-        "array": fields(values=FLOATS).converted(
-            lambda array: {"values": array}, lambda saved: saved["values"]
-        ),
-        "layers": record(
-            Layers, weights=listed(FLOATS), biases=listed(optional(FLOATS)), activation=_ACTIVATION
-        ).where(_is_stack, "the layers do not fit together"),
-        "module": record(
-            SavedModule,
-            name=TEXT,
-            classes=mapping(TEXT, TEXT),
-            tensors=mapping(TEXT, _TENSOR),
-            extras=mapping(TEXT, PLAIN),
-        ),
-    },
+_MODULE = record(
+    SavedModule,
+    name=TEXT,
+    classes=mapping(TEXT, TEXT),
+    tensors=mapping(TEXT, _TENSOR),
+    extras=mapping(TEXT, PLAIN),
 )
-PARAMETERS = mapping(TEXT, _VALUE).where(
+
+#: By the tag in the file: a class, and its codec.
+DECLARATIONS = {
+    "variable": (ops.Unknown, _VARIABLE),
+    "linear": (Linear, _LINEAR),
+    "mlp": (MLP, _MLP),
+    "module": (Model, _MODEL),
+}
+VALUES = {
+    "array": (np.ndarray | np.generic, _ARRAY),
+    "layers": (Layers, _LAYERS),
+    "module": (SavedModule, _MODULE),
+}
+
+
+def _one_of(kinds: Mapping[str, tuple[Any, Codec]]) -> Codec:
+    def tag_of(value: Any) -> str:
+        for tag, (kind, _) in kinds.items():
+            if isinstance(value, kind):
+                return tag
+        raise Refusal(
+            f"would hold a model of the kind {type(value).__name__}, which has no tag in the file format."
+        )
+
+    return tagged("kind", tag_of, {tag: codec for tag, (_, codec) in kinds.items()})
+
+
+OWNER = _one_of(DECLARATIONS)
+PARAMETERS = mapping(TEXT, _one_of(VALUES)).where(
     lambda values: all(getattr(value, "name", name) == name for name, value in values.items()),
     "a module is kept under another's name",
 )
+
+
+def completed(read: Owner | partial[Any], parameters: Parameters, given: Mapping[str, Any]) -> Owner:
+    """The model or variable that `OWNER` read, checked against its values."""
+    if isinstance(read, Owner):
+        expect(read.fits(parameters.get(read.name)), f"the values of {read.name!r} do not fit it")
+        return read
+    name = read.keywords["name"]
+    owner = read(parameters.get(name), given.get(name))
+    expect(owner, f"there are no weights for {name!r}")
+    return owner

@@ -14,11 +14,11 @@ from cslmodel._compiler.simplify import simplify
 from cslmodel._compiler.trained import Trained
 from cslmodel._evaluation.numpy_values import Scope
 from cslmodel._language import ops
-from cslmodel._language.models import Model
 from cslmodel._language.nodes import Node, find
+from cslmodel._models.protocol import CodeMissing
 
 from .graph import NODE
-from .user_code import SavedFunction, SavedModule
+from .user_code import SavedFunction
 
 #: Inputs run from a tenth to ten times the usual size, so that they reach a clip or a threshold.
 _SIZES = (0.1, 0.3, 1, 1, 1, 1, 3, 10)
@@ -76,20 +76,17 @@ def changed(probes: Sequence[Probe], trained: Trained) -> Iterator[Node]:
 
 
 def _is_users(call: Node) -> bool:
-    return isinstance(call.op, ops.Apply) or (
-        isinstance(call.op, ops.Call) and isinstance(call.op.model, Model)
-    )
+    return isinstance(call.op, ops.Apply) or (isinstance(call.op, ops.Call) and call.op.model.user_code)
 
 
 def _is_at_hand(call: Node, trained: Trained) -> bool:
     if isinstance(call.op, ops.Call):
-        return not isinstance(trained.parameters.get(call.op.model.name), SavedModule | None)
+        return not isinstance(trained.parameters.get(call.op.model.name), CodeMissing | None)
     return isinstance(call.op, ops.Apply) and not isinstance(call.op.function, SavedFunction)
 
 
 def _has_16_bits(call: Node, trained: Trained) -> bool:
-    weights = trained.parameters[call.op.model.name].parameters() if isinstance(call.op, ops.Call) else ()
-    return any(each.element_size() <= 2 for each in weights)
+    return isinstance(call.op, ops.Call) and trained.parameters[call.op.model.name].bits <= 16
 
 
 def _kinds_of_input(call: Node) -> list[tuple[bool, ...]]:

@@ -11,8 +11,8 @@ import numpy as np
 from cslmodel._compiler.trained import Trained
 from cslmodel._display.markup import Markup, bullets, element, joined
 from cslmodel._display.text import first
-from cslmodel._language.models import Linear, Model, Owner, owners
-from cslmodel._language.ops import Encoding, Unknown
+from cslmodel._language.models import owners
+from cslmodel._language.ops import Encoding
 from cslmodel._language.printing.mathml import MathML
 from cslmodel._language.printing.notation import Field, Phrase, feature_letter
 from cslmodel._language.printing.text import statement_text
@@ -126,7 +126,8 @@ def _problem(trained: Trained) -> list[Markup]:
         joined([Markup(mathml(feature_letter(name))), _features_text(encoding, trained)])
         for encoding, name in mathml.features.items()
     ]
-    legend += first([_owner_text(each) for each in owners(roots)], 20, "and {} more models and variables")
+    described = [f"{each.name} is {each.description}" for each in owners(roots)]
+    legend += first(described, 20, "and {} more models and variables")
     lines.append(("where", joined(element("div", entry) for entry in legend)))
     as_text = element("details", element("summary", "As text"), element("pre", statement_text(statement)))
     return [_terms(lines), as_text]
@@ -137,17 +138,6 @@ def _features_text(encoding: Encoding, trained: Trained) -> str:
     columns = [str(name) for name in trained.memory.encoders[encoding].columns]
     listed = ", ".join(first(columns, _MOST_COLUMNS, "and {} more"))
     return f" encodes {wording.counted(len(columns), 'column')}{'' if encoding.standardize else ', unscaled'}: {listed}"
-
-
-def _owner_text(owner: Owner) -> str:
-    if isinstance(owner, Unknown):
-        return f"{owner.name} is a variable{f' of shape {owner.shape}' if owner.shape else ''}"
-    if isinstance(owner, Model):
-        return f"{owner.name} is a {'trained' if owner.trainable else 'frozen'} torch module"
-    if isinstance(owner, Linear):
-        return f"{owner.name} is a linear model"
-    widths = ", ".join(map(str, getattr(owner, "hidden", ())))
-    return f"{owner.name} is a network with hidden layers of width {widths}"
 
 
 def _held_out(certificate: Report | None, stored: bool) -> list[Markup]:

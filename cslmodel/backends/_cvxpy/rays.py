@@ -4,7 +4,6 @@ A solver stops when slopes are small in its own units. A slope that is small the
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.judging import Judgement, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._language.models import owners
-from cslmodel._models.parameters import Layers, Parameters
+from cslmodel._models.parameters import Parameters, arrays_of, with_arrays
+from cslmodel._models.protocol import Fitted
 from cslmodel.backends._interface import Outcome
 
 from .scaling import Frame
@@ -25,14 +25,13 @@ _LENGTHS = 10.0 ** np.r_[-2:25, 28:300:12]
 
 def _trained(program: Program) -> list[str]:
     """Variables first, since there are few and each matters."""
-    found = [owner.name for owner in owners(program.statement.roots) if getattr(owner, "trainable", True)]
-    return sorted(found, key=lambda name: isinstance(program.binding.parameters[name], Layers))
+    found = [owner.name for owner in owners(program.statement.roots) if owner.trainable]
+    return sorted(found, key=lambda name: isinstance(program.binding.parameters[name], Fitted))
 
 
-def _arrays(value: Array | Layers) -> list[Array]:
-    if isinstance(value, Layers):
-        return [part for part in (value.biases[0], value.weights[0]) if part is not None]
-    return [value]
+def _arrays(value: Array | Fitted) -> tuple[Array, ...]:
+    """A linear model's intercept comes before its weights."""
+    return arrays_of(value)[::-1]
 
 
 def _vector(names: list[str], parameters: Parameters) -> Array:
@@ -45,9 +44,7 @@ def _parameters(names: list[str], like: Parameters, vector: Array) -> Parameters
         parts = [
             vector[start : (start := start + part.size)].reshape(part.shape) for part in _arrays(like[name])
         ]
-        biases = (parts[0] if len(parts) > 1 else None,)
-        is_model = isinstance(like[name], Layers)
-        found[name] = replace(like[name], weights=(parts[-1],), biases=biases) if is_model else parts[0]
+        found[name] = with_arrays(like[name], parts[::-1])
     return found
 
 

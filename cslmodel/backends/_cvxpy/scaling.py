@@ -1,6 +1,6 @@
 """Units for the solver. Its tolerances are absolute, so what it sees must be near 1 whatever the user's units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cslmodel._evaluation.values import Value, floats
 from cslmodel._language import ops
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import find, walk
-from cslmodel._models.parameters import Layers, Parameters
+from cslmodel._models.parameters import Parameters, zeroed
 
 _SAMPLE_ROWS = 2000
 
@@ -32,14 +32,7 @@ class Frame:
 
 def origin(program: Program) -> Parameters:
     """Zero for everything that is trained."""
-
-    def zero(value: object) -> object:
-        if isinstance(value, Layers):
-            biases = tuple(None if each is None else 0 * each for each in value.biases)
-            return replace(value, weights=tuple(0 * each for each in value.weights), biases=biases)
-        return np.zeros_like(value) if isinstance(value, np.ndarray) else value
-
-    return {name: zero(value) for name, value in program.binding.parameters.items()}
+    return zeroed(program.binding.parameters)
 
 
 def frame_at(program: Program, judgement: Judgement, earlier: Frame | None = None) -> Frame:

@@ -18,7 +18,8 @@ from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, walk
-from cslmodel._models.parameters import Layers, Parameters
+from cslmodel._models.parameters import Parameters
+from cslmodel._models.protocol import Fitted
 
 from .scaling import Frame, column_moments, typical
 
@@ -50,8 +51,9 @@ class Translation:
             for variable in [*values.variables(), *([] if biases is None else biases.variables())]:
                 if variable.value is None:  # nothing in the problem reads it
                     variable.value = np.zeros(variable.shape)
-            if isinstance(found[name], Layers):
-                found[name] = Layers((values.value.T.copy(),), (None if biases is None else biases.value[0],))
+            if isinstance(found[name], Fitted):
+                intercept = [] if biases is None else [biases.value[0]]
+                found[name] = found[name].with_arrays([values.value.T.copy(), *intercept])
             else:
                 found[name] = np.reshape(values.value, found[name].shape)
         return found
@@ -186,8 +188,9 @@ class Translation:
         """A variable's values; or a linear model's weights, inputs by outputs, and its intercept."""
         if name not in self._unknowns:
             centre, step = self.frame.centre[name], self.frame.steps.get(name, 1)
-            if isinstance(centre, Layers):
-                weights, biases = centre.weights[0].T, centre.biases[0]
+            if isinstance(centre, Fitted):
+                weights, *intercept = centre.arrays()
+                weights, biases = weights.T, intercept[0] if intercept else None
                 shift, scale = column_moments(self.program, name, len(weights))
                 if biases is None:
                     scale = np.hypot(shift, scale)

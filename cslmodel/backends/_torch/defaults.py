@@ -11,7 +11,7 @@ from cslmodel._atoms import Exp
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._language import ops
-from cslmodel._language.models import Model, owners
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import find
 from cslmodel._models.torch_modules import Holder
 from cslmodel.backends._interface import Run
@@ -64,7 +64,7 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
         steps = _DRAWS
     else:
         roots = program.statement.roots
-        costly = any(isinstance(owner, Model) and owner.trainable for owner in owners(roots))
+        costly = any(owner.user_code and owner.trainable for owner in owners(roots))
         fewest = USUAL_STEPS // (
             2 if (costly or find(roots, ops.WorstCase)) and not program.adversaries else 1
         )

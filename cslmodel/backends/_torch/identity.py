@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._evaluation.values import dense, operands
 from cslmodel._language import ops
-from cslmodel._language.models import Model, by_name
+from cslmodel._language.models import by_name
 from cslmodel._language.nodes import walk
 from cslmodel._language.printing.text import describe
-from cslmodel._models.parameters import Layers
+from cslmodel._models.protocol import Fitted
 
 from .processes import Processes
 
@@ -90,15 +90,13 @@ def untrained_digests(modules: nn.Module) -> dict[str, str]:
 
 def _frozen_digest(program: Program) -> str:
     owners = by_name(program.statement.roots).values()
-    return _digest(
-        program.binding.parameters[e.name] for e in owners if isinstance(e, Model) and not e.trainable
-    )
+    return _digest(program.binding.parameters[e.name] for e in owners if not e.trainable)
 
 
 def _architecture(program: Program) -> list[object]:
     """Not the weights: an unseeded network starts elsewhere in every process."""
     return [
-        [type(part).__name__ for part in owner.module.modules()] if isinstance(owner, Model) else repr(owner)
+        [type(part).__name__ for part in owner.module.modules()] if owner.module is not None else repr(owner)
         for owner in by_name(program.statement.roots).values()
     ]
 
@@ -106,14 +104,7 @@ def _architecture(program: Program) -> list[object]:
 def _digest(values: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for value in values:
-        if isinstance(value, Layers):
-            arrays = [*value.weights, *(each for each in value.biases if each is not None)]
-        elif isinstance(value, np.ndarray):
-            arrays = [value]
-        else:
-            tensors = (each for each in value.state_dict().values() if isinstance(each, Tensor))
-            arrays = [each.to_dense().float().cpu().numpy() for each in tensors]
-        for array in arrays:
+        for array in value.state() if isinstance(value, Fitted) else [value]:
             digest.update(np.asarray(array, np.float32).tobytes())
     return digest.hexdigest()
 

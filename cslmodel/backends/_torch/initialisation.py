@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from cslmodel._evaluation.torch_values import Interpreter
 from cslmodel._language import ops
-from cslmodel._language.models import Layered
 from cslmodel._language.nodes import Node, find, walk
 from cslmodel._models.torch_modules import evaluating
 
@@ -97,7 +96,7 @@ def _raw_inputs(estimator: Estimator, batch: Batch) -> dict[str, Tensor]:
         standard = any(
             isinstance(each.op, ops.Features) and each.op.encoding.standardize for each in walk(call.args)
         )
-        if isinstance(call.op.model, Layered) and call.args[0] in inputs and not standard:
+        if not call.op.model.user_code and call.args[0] in inputs and not standard:
             found.setdefault(call.op.model.name, inputs[call.args[0]])
     return found
 

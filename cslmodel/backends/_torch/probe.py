@@ -21,7 +21,7 @@ from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.groups import members
 from cslmodel._evaluation.torch_values import Setting, as_tensor
 from cslmodel._language import ops
-from cslmodel._language.models import Model, owners
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, find
 from cslmodel._language.printing.text import describe
 from cslmodel._models.torch_modules import evaluating, to_module
@@ -213,7 +213,7 @@ class Probe:
 
 
 def _has_code(*roots: Node) -> bool:
-    return bool(find(roots, ops.Apply)) or any(isinstance(each, Model) for each in owners(roots))
+    return bool(find(roots, ops.Apply)) or any(each.module is not None for each in owners(roots))
 
 
 def _sketch(values: Tensor, start: int = 0) -> Tensor:

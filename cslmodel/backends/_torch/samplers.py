@@ -20,7 +20,7 @@ from cslmodel._evaluation.groups import counts
 from cslmodel._evaluation.torch_values import Interpreter
 from cslmodel._language import ops
 from cslmodel._language.constraints import Statement
-from cslmodel._language.models import Layered, by_name
+from cslmodel._language.models import Predictor, differentiable
 from cslmodel._language.nodes import Node, find, walk
 from cslmodel._models.parameters import initial
 from cslmodel._models.torch_modules import evaluating, to_module
@@ -45,17 +45,17 @@ def first_draw(statement: Statement, samplers: Mapping[str, Sampler], seed: int)
     with private_randomness(seed, torch.device("cpu")):
         modules = {
             name: _Unsized(owner, seed)
-            if isinstance(owner, Layered)
+            if isinstance(owner, Predictor) and not owner.user_code
             else to_module(initial(owner, 0, seed), torch.get_default_dtype())
-            for name, owner in by_name(statement.roots).items()
+            for name, owner in differentiable(statement.roots).items()
         }
         return _pooled(statement, samplers, modules, [seed, 0], _POOLED_DRAWS, _FIRST_ROWS)
 
 
 class _Unsized(nn.Module):
-    """A `Linear` or an `MLP` before any table has shown the size of its input."""
+    """A model of our own before any table has shown the size of its input."""
 
-    def __init__(self, model: Layered, seed: int) -> None:
+    def __init__(self, model: Predictor, seed: int) -> None:
         super().__init__()
         self._model, self._seed = model, seed
         self._built: nn.Module | None = None

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
-from cslmodel._language.models import Model, by_name
+from cslmodel._language.models import differentiable
 from cslmodel._language.printing.text import describe
 from cslmodel._models.torch_modules import Holder, to_module
 from cslmodel.backends._interface import Run
@@ -181,11 +181,11 @@ class Training(State):
 def copies(program: Program, dtype: torch.dtype, device: torch.device) -> dict[str, nn.Module]:
     """A module for each model and variable, ready to train."""
     found = {}
-    for name, owner in by_name(program.statement.roots).items():
+    for name, owner in differentiable(program.statement.roots).items():
         module = found[name] = to_module(program.binding.parameters[name], dtype, device).train()
-        if isinstance(owner, Model) and not owner.trainable:
+        if not owner.trainable:
             module.eval().requires_grad_(False)
-        elif isinstance(owner, Model) and owner.module.training:
+        elif owner.module is not None and owner.module.training:
             # Parts that the user put in evaluation mode, such as a frozen BatchNorm, stay so.
             for part, original in zip(module.modules(), owner.module.modules(), strict=False):
                 part.training = original.training

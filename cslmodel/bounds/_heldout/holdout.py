@@ -18,6 +18,7 @@ from cslmodel._data import Fingerprint, Table, as_table, digest, share_rows
 from cslmodel._errors import DataError
 from cslmodel._evaluation.fitting import is_sampler, sources
 from cslmodel._language.distributions import declarations
+from cslmodel._language.models import differentiable
 from cslmodel._language.nodes import Node
 from cslmodel._language.ops import Draws
 
@@ -194,6 +195,9 @@ def _drawn(trained: Trained, name: str, sampler: Any) -> Table:
     from cslmodel.backends._torch.randomness import private_randomness
     from cslmodel.backends._torch.samplers import draw
 
-    modules = {key: to_module(value, torch.get_default_dtype()) for key, value in trained.parameters.items()}
+    modules = {
+        key: to_module(trained.parameters[key], torch.get_default_dtype())
+        for key in differentiable(trained.statement.all_roots)
+    }
     with private_randomness(trained.seed + STREAM + zlib.crc32(name.encode()), torch.device("cpu")):
         return draw(name, sampler, modules, [trained.seed, STREAM, STREAM, STREAM])

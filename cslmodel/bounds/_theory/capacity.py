@@ -13,11 +13,10 @@ from cslmodel import _atoms as atoms
 from cslmodel._atoms import Curvature, Facts
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
-from cslmodel._models.parameters import Layers, Parameters
+from cslmodel._models.parameters import Parameters
+from cslmodel._models.protocol import LayerSize
 
 from .search import first_true
-
-_TWO_PIECES = ("relu", "leaky_relu")
 
 
 @dataclass(frozen=True)
@@ -40,30 +39,30 @@ def capacity(value: Node, facts: Mapping[Node, Facts], parameters: Parameters) -
             if any(arg.trainable for arg in each.args):
                 return None
             calls[each.op.model.name] = calls.get(each.op.model.name, 0) + 1
-    models = [(parameters[name], count) for name, count in calls.items()]
-    if not all(_is_piecewise_linear(layers) for layers, _ in models):
+    models = [(parameters[name].capacity(), count) for name, count in calls.items()]
+    if any(layers is None for layers, _ in models):
         return None
-    weights = free + sum(sum(_sizes(layers)) for layers, _ in models)
+    weights = free + sum(layer.parameters for layers, _ in models for layer in layers)
     signs = _signs_needed(order, facts)
     known = math.isfinite(signs)
-    if all(len(layers.weights) == 1 for layers, _ in models):
+    if all(len(layers) == 1 for layers, _ in models):
         # n hyperplanes cut p dimensions into at most n^p cells, and the threshold is one more dimension.
         # Several signs per row multiply n, which doubling the exponent more than covers.
         return Capacity((weights + 1) * (2 if known and signs > 1 else 1), known)
     return Capacity(network_dimension(models, weights, signs if known else 1) + 1, known)
 
 
-def network_dimension(models: Sequence[tuple[Layers, int]], weights: int, signs: float) -> int:
+def network_dimension(models: Sequence[tuple[Sequence[LayerSize], int]], weights: int, signs: float) -> int:
     """The most rows that ReLU networks, each called so many times, can shatter through `signs` scores a row.
 
     This is the count behind the bound of Bartlett, Harvey, Liaw and Mehrabian (2019), solved numerically in
     place of their closed form. Once the earlier units' signs are fixed, a unit in layer i is a polynomial of
     degree i in the W parameters up to it, and n >= W such polynomials take at most 2 (2 e n i / W)^W patterns.
     """
-    stages = [(signs, max(len(layers.weights) for layers, _ in models), weights)]
+    stages = [(signs, max(len(layers) for layers, _ in models), weights)]
     for layers, calls in models:
-        for depth, matrix in enumerate(layers.weights[:-1], 1):
-            stages.append((calls * len(matrix), depth, sum(_sizes(layers)[:depth])))
+        for depth, layer in enumerate(layers[:-1], 1):
+            stages.append((calls * layer.units, depth, sum(each.parameters for each in layers[:depth])))
 
     def is_too_many(rows: int) -> bool:
         bits = sum(
@@ -72,15 +71,6 @@ def network_dimension(models: Sequence[tuple[Layers, int]], weights: int, signs:
         return rows > bits
 
     return first_true(is_too_many, weights) - 1
-
-
-def _is_piecewise_linear(model: object) -> bool:
-    return isinstance(model, Layers) and (len(model.weights) == 1 or model.activation in _TWO_PIECES)
-
-
-def _sizes(layers: Layers) -> list[int]:
-    pairs = zip(layers.weights, layers.biases, strict=True)
-    return [weights.size + (0 if biases is None else biases.size) for weights, biases in pairs]
 
 
 def _signs_needed(order: Sequence[Node], facts: Mapping[Node, Facts]) -> float:

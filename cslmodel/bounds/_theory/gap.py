@@ -12,7 +12,7 @@ from cslmodel._compiler.analysis import lipschitz as lipschitz_of
 from cslmodel._compiler.analysis import population_facts
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
-from cslmodel._language.models import Linear, Predictor, owners
+from cslmodel._language.models import owners
 from cslmodel._language.printing.text import describe
 
 from .._claims.formulas import Mean
@@ -128,12 +128,8 @@ class Gap:
 
     def _distance(self, nu: float | None, lipschitz: float | None) -> float:
         """L nu: how far any row can move between a function and the model nearest to it."""
-        models = [each for each in owners(self.trained.statement.roots) if isinstance(each, Predictor)]
-        if (
-            nu is None
-            and self.trained.convex
-            and all(isinstance(m, Linear) or not m.trainable for m in models)
-        ):
+        models = owners(self.trained.statement.roots)
+        if nu is None and self.trained.convex and all(m.linear or not m.trainable for m in models):
             self.assumptions.append("derived: nu = 0, as the optimum is taken over linear models alone.")
             return 0.0
         if nu is None:

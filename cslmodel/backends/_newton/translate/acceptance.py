@@ -5,7 +5,6 @@ import math
 from cslmodel import _atoms as atoms
 from cslmodel._compiler.program import Program
 from cslmodel._language import ops
-from cslmodel._language.models import Linear
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import describe
 
@@ -31,7 +30,7 @@ def refusal(program: Program) -> str | None:
 def _fault(node: Node, program: Program) -> str | None:
     op = node.op
     if isinstance(op, ops.OfModel):
-        if not isinstance(op.model, Linear):
+        if not op.model.linear:
             return f"the model {op.model.name!r} is not Linear"
         if node.args and not node.args[0].static:
             return f"the input of {describe(node)} is not decided by the data alone"

@@ -1,14 +1,14 @@
 """Where each model and variable lies in the parameter vector."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node
-from cslmodel._models.parameters import Layers, Parameters
+from cslmodel._models.parameters import Parameters
+from cslmodel._models.protocol import Fitted
 
 from ..arrays import Array, Indices
 
@@ -39,16 +39,14 @@ class Layout:
         found = dict(self._parameters)
         for name, places in self.places.items():
             values, old = np.array(theta[places]), found[name]
-            if isinstance(old, Layers):
-                biases = None if old.biases[0] is None else values[:, -1].copy()
-                found[name] = replace(old, weights=(values[:, : old.inputs].copy(),), biases=(biases,))
+            if isinstance(old, Fitted):
+                weights, *intercept = old.arrays()
+                parts = [values[:, : weights.shape[1]], *(values[:, -1] for _ in intercept)]
+                found[name] = old.with_arrays([each.copy() for each in parts])
             else:
                 found[name] = values
         return found
 
 
 def _as_array(value: Any) -> Array:
-    if not isinstance(value, Layers):
-        return np.asarray(value, dtype=float)
-    (weights,), (biases,) = value.weights, value.biases
-    return weights if biases is None else np.column_stack([weights, biases])
+    return np.column_stack(value.arrays()) if isinstance(value, Fitted) else np.asarray(value, dtype=float)

@@ -136,15 +136,12 @@ class Translation:
             case ops.Parameter(variable):
                 return [_parameters(self.layout.places[variable.name], shape)]
             case ops.OfModel(model):
-                places, layers = self.layout.places[model.name], self._binding.parameters[model.name]
+                places = self.layout.places[model.name]
                 if isinstance(op, ops.Call):
-                    columns = self._design(node.args[0], intercept=layers.biases[0] is not None)
+                    columns = self._design(node.args[0], intercept=model.has_intercept)
                     return [as_forms([leaf_form(Projection(columns, row.tolist())) for row in places], shape)]
-                return [
-                    _parameters(
-                        places[:, : layers.inputs] if isinstance(op, ops.Weights) else places[:, -1], shape
-                    )
-                ]
+                weights = places[:, :-1] if model.has_intercept else places
+                return [_parameters(weights if isinstance(op, ops.Weights) else places[:, -1], shape)]
             case ops.Mean():
                 return self._mean(node)
             case ops.AcrossGroups():

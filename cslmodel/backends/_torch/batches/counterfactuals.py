@@ -10,7 +10,6 @@ from cslmodel._data import Encoder
 from cslmodel._data.features.one_hot import OneHot
 from cslmodel._evaluation.torch_values import Interpreter, Setting
 from cslmodel._language import ops
-from cslmodel._language.models import Layered
 from cslmodel._language.nodes import Node, find, node, walk
 
 Values = dict[Node, Tensor]
@@ -53,7 +52,7 @@ def _choice(call: Node, reached: Sequence[Node], encoders: Mapping[ops.Encoding,
     assert isinstance(call.op, ops.Call)
     read = call.args[0].op
     # A user's module may mix its rows, as BatchNorm does, and another distribution may have other levels.
-    if not isinstance(call.op.model, Layered) or not isinstance(read, ops.Features):
+    if call.op.model.user_code or not isinstance(read, ops.Features):
         return None
     if read.assigned or read.distribution != read.encoding.source:
         return None

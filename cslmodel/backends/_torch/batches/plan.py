@@ -12,7 +12,7 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Average, Program
 from cslmodel._evaluation.torch_values import Interpreter
 from cslmodel._language import ops
-from cslmodel._language.models import Layered, Model, by_name, owners
+from cslmodel._language.models import by_name, owners
 from cslmodel._language.nodes import find, walk
 
 from .counterfactuals import SharingInterpreter
@@ -49,7 +49,7 @@ class Plan:
         self.random = any(each.random for each in values)
         #: Whether a trained model may differ in evaluation mode.
         self.has_modes = any(
-            isinstance(each, Model) and each.trainable for each in owners(program.statement.roots)
+            each.module is not None and each.trainable for each in owners(program.statement.roots)
         )
 
     def entries(self, average: Average) -> int:
@@ -68,16 +68,13 @@ def _row_blocks(program: Program) -> Iterable[Any]:
 
 def is_shallow(program: Program) -> bool:
     """Whether only linear models and variables are trained."""
-    return not any(
-        (isinstance(owner, Model) and owner.trainable) or (isinstance(owner, Layered) and owner.hidden)
-        for owner in owners(program.statement.roots)
-    )
+    return all(owner.linear or not owner.trainable for owner in owners(program.statement.roots))
 
 
 def working_dtype(program: Program, *, handed_out: bool) -> torch.dtype:
     """Choose float64 where the user did, or where it is cheap and no code of the user's expects otherwise."""
     roots = program.statement.roots
-    theirs = [owner.module for owner in by_name(roots).values() if isinstance(owner, Model)]
+    theirs = [owner.module for owner in by_name(roots).values() if owner.module is not None]
     if any(tensor.dtype == torch.float64 for module in theirs for tensor in module.parameters()):
         return torch.float64
     if is_shallow(program) and not handed_out and not find(roots, ops.Apply):

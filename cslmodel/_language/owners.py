@@ -1,0 +1,45 @@
+"""What the language knows of anything that has values in a solution: a model or a variable."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+
+class Owner(ABC):
+    """A model or a variable, as the user declared it. Other code asks for these traits, and never for a class."""
+
+    name: str
+    #: `solve` finds its values. Otherwise it is data to every backend.
+    trainable: bool = True
+    #: Its scores are `weights @ x + intercept`, so Newton and CVXPY can train it and a convex loss stays convex.
+    #: The arrays of its values are then the weights, of shape (outputs, inputs), and the intercept if it has one.
+    linear: bool = False
+    has_intercept: bool = False
+    #: Its values make a torch module, so torch can train it and `worst_case` can attack it.
+    differentiable: bool = False
+    #: It runs the user's code, which takes its inputs apart and unflattened, may mix rows, and is never saved.
+    user_code: bool = False
+    #: The user's own torch module, if it wraps one.
+    module: Any = None
+    #: How many scores it gives a row; None if only a call can tell.
+    outputs: int | None = None
+    #: The widths of the arrays that it holds for each row while it scores, which limit the rows scored at once.
+    hidden: tuple[int, ...] = ()
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """What it is, for a reader who does not program, as in "a linear model"."""
+
+    @abstractmethod
+    def initial(self, inputs: int, rng: np.random.Generator) -> Any:
+        """The values where training starts, given how many numbers a row has: a `Fitted`, or a variable's array."""
+
+    @abstractmethod
+    def fits(self, values: Any) -> bool:
+        """Whether these values, from a file or an earlier solution, are of its kind and architecture."""
+
+    def contradicts(self, values: Any) -> bool:
+        """Whether it is frozen, with other values of its own than these."""
+        return False
