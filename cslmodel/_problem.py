@@ -13,8 +13,7 @@ from cslmodel._language.printing.text import statement_text
 if TYPE_CHECKING:
     from cslmodel._results.solution import Solution
     from cslmodel._results.tradeoff import Tradeoff
-    from cslmodel.backends._interface import Callback
-    from cslmodel.backends._options import Options
+    from cslmodel.backends._interface import Backend, Callback
     from cslmodel.bounds._claims.ranges import LossBound
 
 
@@ -60,7 +59,7 @@ class Problem:
         self,
         data: Any = None,
         *,
-        backend: str | Options = "auto",
+        backend: str | Backend = "auto",
         seed: int = 0,
         warm_start: Solution | None = None,
         callback: Callback | None = None,
@@ -70,7 +69,7 @@ class Problem:
 
         Args:
             data: A table, a sampler `fn(modules, rng) -> table`, or a dict from `Distribution` to either.
-            backend: "auto", "newton", "cvxpy" or "torch", or one of the option classes in `backends`.
+            backend: "auto", or one of the classes in `backends`: an instance with options, or its name.
             seed: One seed gives one answer.
             warm_start: An earlier solution to start from. Models and variables are matched by name.
             callback: Called with each entry of the history. It stops the solve by returning True.
@@ -90,7 +89,7 @@ class Problem:
         holdout: Any = 0.3,
         delta: float = 0.05,
         loss_bound: LossBound = None,
-        backend: str | Options = "auto",
+        backend: str | Backend = "auto",
         seed: int = 0,
         warm_start: Solution | None = None,
         callback: Callback | None = None,
@@ -115,7 +114,7 @@ class Problem:
         limits: Iterable[float],
         *,
         holdout: Any = None,
-        backend: str | Options = "auto",
+        backend: str | Backend = "auto",
         seed: int = 0,
         warm_start: Solution | None = None,
         callback: Callback | None = None,

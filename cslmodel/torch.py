@@ -28,8 +28,8 @@ from cslmodel._results.queries import as_user_value
 from cslmodel._results.solution import Solution
 from cslmodel._workflows.conclusion import conclude
 from cslmodel._workflows.solving import Settings, prepare
+from cslmodel.backends import Torch
 from cslmodel.backends._interface import Outcome, Run
-from cslmodel.backends._options import Torch
 from cslmodel.backends._torch.batches import reading
 from cslmodel.backends._torch.batches.feed import Feed
 from cslmodel.backends._torch.batches.outside import OutsideRows
@@ -202,7 +202,7 @@ class Lagrangian(nn.Module):
                 "Pass the table that the Lagrangian was built with."
             )
         if restore and not judge(program, program.binding.parameters, tol=stepper.tol, final=True).feasible:
-            moved, reasons = restored(program, stepper)
+            moved, reasons = restored(program, stepper, Torch())
             for name, module in moved.items():
                 for own, new in zip(self._models[name].parameters(), module.parameters(), strict=True):
                     own.detach().copy_(new)
@@ -214,7 +214,7 @@ class Lagrangian(nn.Module):
             reasons=reasons,
             fingerprints=self._trained_on(),
         )
-        return Solution(conclude(self._statement, program, outcome, "torch", Run()))
+        return Solution(conclude(self._statement, program, outcome, Torch.name, Run()))
 
     def get_extra_state(self) -> Tensor:
         """The tables' fingerprints travel with the weights, as bytes, since some formats hold only tensors."""

@@ -19,6 +19,8 @@ class Case:
     data: object
     value: float
     multipliers: dict = field(default_factory=dict)
+    #: The backends that must refuse the problem, with words from the reason. Every other must solve it.
+    refusals: dict = field(default_factory=dict)
 
 
 def case(build):
@@ -104,6 +106,14 @@ def ball():
     return Case(
         Problem(Maximize(csl.constant([1, 2, 2]) @ v), {"ball": csl.norm(v) <= 2}), None, 6, {"ball": 3}
     )
+
+
+@case
+def wide_rows():
+    """The nearest point to every row is their mean."""
+    x, v = np.random.default_rng(0).normal(1, 1, (20, 201)), csl.Variable("v", 201)
+    problem = Problem(Minimize(E[csl.sum_squares(D["x"] - v)]))
+    return Case(problem, {"x": x}, x.var(0).sum(), refusals={"newton": "more than 200 entries"})
 
 
 @case

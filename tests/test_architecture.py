@@ -3,9 +3,12 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 import cslmodel
 from cslmodel._language.models import Predictor
@@ -77,3 +80,15 @@ def test_only_a_models_own_files_and_its_codec_know_its_class():
             compared = [each for part in parts if isinstance(part, ast.Compare) for each in ast.walk(part)]
             texts = {each.value for each in compared if isinstance(each, ast.Constant)}
             assert not names & (imported | texts), path
+
+
+@pytest.mark.parametrize("backend", cslmodel.backends._BACKENDS, ids=lambda each: each.name)
+def test_no_code_outside_a_backend_tests_its_class_or_its_name(backend):
+    kind = type(backend).__name__
+    for name, tree in TREES.items():
+        for part in () if name.startswith(type(backend).__module__) else ast.walk(tree):
+            is_call = isinstance(part, ast.Call) and ast.unparse(part.func) in ("isinstance", "issubclass")
+            if is_call or isinstance(part, ast.Compare | ast.MatchValue | ast.MatchClass):
+                text = ast.unparse(part)
+                # The library torch has the backend's name, and is looked for among the loaded modules.
+                assert "sys.modules" in text or not re.search(rf"\b{kind}\b|'{backend.name}'", text), name

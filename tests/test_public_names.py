@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 from cslmodel._language.owners import Owner
+from cslmodel.backends._interface import Backend
 
 ROOT = Path(__file__).parent.parent
 SNAPSHOT = ROOT / "tests" / "golden" / "public_names.txt"
@@ -36,6 +37,7 @@ def members(kind):
     names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     if issubclass(kind, Owner):  # the protocol of models is not for users
         names -= vars(Owner).keys() - {"trainable", "hidden"}
+    names -= set(vars(Backend)) if issubclass(kind, Backend) else set()  # what the workflows ask of it
     for name in sorted(name for name in names if not name.startswith("_")):
         member = inspect.getattr_static(kind, name, None)
         yield name + (signature(member) if inspect.isfunction(member) else "")

@@ -16,6 +16,8 @@ from .program import PerRow, Program
 
 #: "Optimal" means feasible, and proved to be within this share of `objective_size` of the optimum.
 OPTIMALITY = 1e-6
+#: An optimum of 0 has no size, so this stands in for it, in the units written.
+LEAST_SIZE = 1e-3
 #: Of its scale, for a continuous inequality; also the default for equalities and limits of 0.
 TOLERANCE = 1e-8
 #: For rounding alone, so that 0.26 - 0.20 <= 0.06 is met. One row in a billion weighs far more.
@@ -87,8 +89,14 @@ def judge(
 
 
 def objective_size(program: Program, judgement: Judgement) -> float:
-    """The objective's size is that of its terms. "Optimal" is measured against it."""
+    """The size of the objective's terms, against which "optimal" is measured."""
     return float((abs(program.objective.matrix) @ np.nan_to_num(judgement.sizes, nan=0, posinf=0))[0])
+
+
+def is_clearly_better(program: Program, one: Judgement, other: Judgement) -> bool:
+    """Whether `one` is feasible and beats `other` by more than "optimal" allows, which refutes any proof of it."""
+    size = max(objective_size(program, other), LEAST_SIZE)
+    return bool(one.feasible and one.objective < other.objective - OPTIMALITY * size)
 
 
 def _scale(limit: Array, magnitude: Array) -> Array:

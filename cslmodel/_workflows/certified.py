@@ -21,7 +21,6 @@ from cslmodel._errors import BackendError, DataError, InfeasibleError, listing, 
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.constraints import Statement
 from cslmodel._results.solution import Solution
-from cslmodel.backends._options import Torch
 from cslmodel.bounds._arguments import check_probability
 from cslmodel.bounds._claims.formulas import Rule
 from cslmodel.bounds._claims.ranges import LossBound, declared_ranges
@@ -72,7 +71,7 @@ def solve_certified(
 
 
 class _Search:
-    """Only `_test` and `_untested` read the held-out tables; all else sees their lengths alone."""
+    """The search for a model that passes. Only `_test` reads the held-out rows; all else sees their lengths."""
 
     def __init__(
         self,
@@ -85,11 +84,12 @@ class _Search:
     ) -> None:
         self.statement, self.program, self.held, self.delta = statement, program, held, delta
         try:
-            self.plain = solve_program(statement, program, settings, quiet=True)._trained
+            plain = solve_program(statement, program, settings, quiet=True)
         except InfeasibleError:
-            self.plain = solve_program(statement, program, settings)._trained  # again, for the explanation
-        self.is_network = self.plain.backend == "torch"
-        self.settings = replace(settings, backend=self._backend(settings))
+            plain = solve_program(statement, program, settings)  # again, for the explanation
+        # Every rung takes the plain solve's backend, so that one out of reach does not fall through to a slower.
+        self.plain, self.backend = plain._trained, settings.backend_of(plain).anew()
+        self.settings = replace(settings, backend=self.backend)
         self.subjects = as_tested(self.plain, None)
         self.declared = declared_ranges(loss_bound, statement.constraints)
         self.has_looked = self.has_failed = False
@@ -114,7 +114,7 @@ class _Search:
             return self.plain, self._untested(claims, forecasts, rule, None)
         optimism = self._optimism()
         forecasts = [replace(each, optimism=optimism.get(_key(each.claim), 0)) for each in forecasts]
-        rungs = ladder(forecasts, COARSE if self.is_network else FINE)
+        rungs = ladder(forecasts, COARSE if self.backend.overfits else FINE)
         # A single test has the whole of delta, which the smallest holdouts need.
         tests = len(rungs) if all(each.is_decidable(level) for each in forecasts) else 1
         found = self._climb(forecasts, rungs, tests)
@@ -135,12 +135,6 @@ class _Search:
                 return passed or (candidate, replace(report, notes=(_FAILED, *report.notes)))
             passed = candidate, replace(report, notes=(*report.notes, _how_chosen(tests)))
         return passed
-
-    def _backend(self, settings: Settings) -> Any:
-        """The plain solve's backend, so that a rung out of reach does not fall through to a slower one."""
-        if isinstance(settings.backend, Torch):
-            return replace(settings.backend, checkpoint=None)  # the file is the plain solve's
-        return self.plain.backend if settings.backend == "auto" else settings.backend
 
     def _measure(self, trained: Trained, tables: Mapping[str, Table]) -> tuple[list[Claim], Rule]:
         binding = trained.bind(roots_of(self.subjects), tables)
@@ -178,7 +172,7 @@ class _Search:
     def _candidates(
         self, forecasts: Sequence[Forecast], rungs: Sequence[Array]
     ) -> Iterator[tuple[Array, Trained]]:
-        """Each rung that the training rows allow. They are solved as they are asked for, which changes none."""
+        """Each rung that the training rows allow, with its model. No model depends on an earlier one's test."""
         start = self.plain
         for rung in rungs:
             if all(each.claim.margin >= step for each, step in zip(forecasts, rung, strict=True)):
@@ -195,10 +189,10 @@ class _Search:
             if found.status != "violated" and (not self._is_constant(found) or self._is_constant(self.plain)):
                 # Tighter limits imply the written ones, but an optimum for them is not one for those.
                 yield rung, replace(found, status="feasible", notes=(_TIGHTENED, *found.notes))
-                start = self.plain if self.is_network else found  # a network would overfit more at each rung
+                start = self.plain if self.backend.overfits else found
 
     def _is_constant(self, trained: Trained) -> bool:
-        """A limit that leaves room only for such a model is not worth a certificate."""
+        """Whether the model is no better than a constant, and so not worth a certificate."""
         return like_a_constant(simplified(self.statement), _evaluator(trained, self.program)) is not None
 
     def _test(self, candidate: Trained, selection: Selection) -> Report:
@@ -275,7 +269,7 @@ def _evaluator(trained: Trained, program: Program) -> Evaluator:
 
 
 def _warn_about(trained: Trained, program: Program, report: Report, *, has_failed: bool) -> None:
-    """What `solve` would say of this model, and that it is not certified, if it is not."""
+    """Give the warnings that `solve` would give for this model, and another if it is not certified."""
     if trained.status == "violated":
         warn(trained.notes[0])
     for message in cautions(simplified(trained.statement), _evaluator(trained, program), trained.standings):

@@ -13,7 +13,7 @@ import numpy as np
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.compile import recompile
-from cslmodel._compiler.judging import Judgement, judge, objective_size
+from cslmodel._compiler.judging import LEAST_SIZE, OPTIMALITY, Judgement, judge, objective_size
 from cslmodel._compiler.program import PerRow, Program, picks_entries
 from cslmodel._compiler.rounding import room, ties, typical
 from cslmodel._errors import BackendError, UnboundedError
@@ -22,18 +22,21 @@ from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import constant
 from cslmodel._models.parameters import Parameters, as_parameters, as_vector, trained_arrays
 from cslmodel._models.protocol import Fitted
-from cslmodel.backends._choice import implementation
-from cslmodel.backends._interface import Outcome, Run
-from cslmodel.backends._options import Options
+from cslmodel.backends._choice import outcome_of
+from cslmodel.backends._interface import Backend, Outcome, Run
 
-#: What a move may cost, of the objective's size: "optimal" promises 1e-6, and the solver may have used a little.
-_PROVED_COST, _UNPROVED_COST = 9e-7, 1e-4
+#: What a move may cost, of the objective's size: what "optimal" allows, less a tenth that the solver may have used.
+_PROVED_COST = 0.9 * OPTIMALITY
+#: The same with no proof to keep: too little to show in the four digits that a summary prints.
+_UNPROVED_COST = 1e-4
 #: Multiples of the step that should just do, since a step can bring other rows to their threshold.
 _MULTIPLES = (1.05, 2.3, 5.0)
 #: How far inside its limits a second solve aims, of their size: well above a solver's tolerance, and then just so.
 _DEPTHS = (1e-5, 1e-7)
 #: Parameters are rounded to this many bits of the largest, which finds an answer such as 0 or 1 exactly.
 _BITS = 26
+#: A limit is cleared by this many units in the last place, since its value is a sum of rounded terms.
+_LAST_PLACES = 8
 
 _NO_ROOM = (
     "The miss is only rounding, but no model was found with room to spare. If the limits are meant to pin a value, "
@@ -46,13 +49,13 @@ _DEAR = (
 
 
 def cleared(
-    program: Program, outcome: Outcome, judgement: Judgement, options: Options, run: Run
+    program: Program, outcome: Outcome, judgement: Judgement, backend: Backend, run: Run
 ) -> tuple[Outcome, Judgement]:
     """Give the outcome to ship, and its judgement with no allowance for the solver."""
     if outcome.program is not None:
         # Steps fitted to a sampler's last draw would flatter the status.
         return outcome, judge(outcome.program, outcome.parameters, tol=outcome.tol, seed=run.seed, final=True)
-    search = _Search(program, outcome, judgement, options, run)
+    search = _Search(program, outcome, judgement, backend, run)
     best = search.best()
     outcome = replace(outcome, parameters=best.judgement.evaluator.parameters)
     if judgement.feasible and not best.judgement.feasible:
@@ -64,6 +67,8 @@ def cleared(
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
+    """A point near the answer, and how clear of the limits it is."""
+
     point: Array
     judgement: Judgement
     #: For each `always`, how far each row is short of its room; and the same for the program's rows.
@@ -86,10 +91,12 @@ class _Trial:
 
 
 class _Search:
+    """The search among points near one answer."""
+
     def __init__(
-        self, program: Program, outcome: Outcome, judgement: Judgement, options: Options, run: Run
+        self, program: Program, outcome: Outcome, judgement: Judgement, backend: Backend, run: Run
     ) -> None:
-        self._program, self._outcome, self._options, self._run = program, outcome, options, run
+        self._program, self._outcome, self._backend, self._run = program, outcome, backend, run
         self._found = judgement
         self._arrays = trained_arrays(program.statement.roots, outcome.parameters)
         self._box = _box(program, self._arrays)
@@ -133,9 +140,9 @@ class _Search:
             return 0.0
         size = objective_size(program, self._found)
         if rise > _PROVED_COST * size:
-            # An optimum of 0 has no size, so a thousandth of that at the start, or of 1, stands in.
+            # The objective's size at the start shows whether the units are small.
             start = objective_size(program, judge(program, program.binding.parameters))
-            size = max(size, 1e-3 * min(start or 1, 1))
+            size = max(size, LEAST_SIZE * min(start or 1, 1))
         return rise / size
 
     def _shifts(self, trial: _Trial) -> Iterator[Array]:
@@ -156,7 +163,7 @@ class _Search:
         program, outcome = self._program, self._outcome
         rows = [row for row in program.per_row if row.value.smooth and not program.is_pinned(row)]
         needs = np.concatenate([trial.crossings, *(trial.shortfalls[row.name] for row in rows)])
-        if not 0 < needs.max(initial=0) < math.inf or self._options.name == "torch" or outcome.stopped:
+        if not 0 < needs.max(initial=0) < math.inf or not self._backend.proves or outcome.stopped:
             return
         for depth in _DEPTHS:
             tighter, share = self._tightened(trial, rows, depth)
@@ -166,7 +173,7 @@ class _Search:
                     duals[row.name] = outcome.per_row[row.name] * (True if row.mask is None else row.mask)
             run = Run(self._run.seed, True, duals, verbose=False)
             try:
-                inner = implementation(self._options).solve(tighter, self._options, run)
+                inner = outcome_of(self._backend, tighter, run)
             except (BackendError, UnboundedError):
                 continue
             if not inner.infeasible:
@@ -199,7 +206,7 @@ class _Search:
         margins = np.maximum(depth * sizes, _MULTIPLES[-1] * trial.crossings)
         margins *= (program.signs & ~program.bounds) | (trial.crossings > 0)
         crossed = trial.crossings > 0
-        shares += list((trial.crossings + np.spacing(sizes) * 8)[crossed] / margins[crossed])
+        shares += list((trial.crossings + np.spacing(sizes) * _LAST_PLACES)[crossed] / margins[crossed])
         return replace(
             tighter,
             binding=replace(tighter.binding, parameters=start.parameters),

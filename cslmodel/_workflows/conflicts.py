@@ -14,18 +14,22 @@ import numpy as np
 
 from cslmodel._atoms import Abs, Add, Multiply
 from cslmodel._compiler.compile import recompile
-from cslmodel._compiler.judging import Judgement, judge
+from cslmodel._compiler.judging import TOLERANCE, Judgement
 from cslmodel._compiler.program import Program
-from cslmodel._errors import BackendError, InfeasibleError, listing
+from cslmodel._errors import InfeasibleError, listing
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.nodes import constant, node
 from cslmodel._models.parameters import Parameters
-from cslmodel.backends._choice import candidates, implementation
+from cslmodel.backends._choice import proved_optimum
 from cslmodel.backends._interface import Outcome, Run
 
 #: A miss counts once it is this large beside its constraint: a hundred times what the solvers can get wrong.
-_CLEAR = 1e-6
+_CLEAR = 100 * TOLERANCE
+#: A slack that is used has a price of 1. A price this low is a solver's residue, and no part of the proof.
+_LEAST_PRICE = 10 * TOLERANCE
+#: A message lists at most this many constraints, and a larger conflict is not searched for a smaller one elsewhere.
+_LISTED = 12
 #: How many solves the search for a smaller conflict may spend.
 _BUDGET = 30
 
@@ -61,23 +65,27 @@ def raise_if_infeasible(
         for name, slack in slacks.items()
         if slack > _CLEAR * min(units[name], max(slacks.values()))
     }
-    lines = "".join(f"\n  {name}: {statement.constraints[name]}" for name in conflict[:12])
-    amounts = ", ".join(f"{name!r} by {_rounded_up(slack)}" for name, slack in list(loosening.items())[:12])
+    lines = "".join(f"\n  {name}: {statement.constraints[name]}" for name in conflict[:_LISTED])
+    amounts = ", ".join(
+        f"{name!r} by {_rounded_up(slack)}" for name, slack in list(loosening.items())[:_LISTED]
+    )
     raise InfeasibleError(
         f"No model meets {listing(conflict)}{' together' * (len(conflict) > 1)} on the training rows:{lines}\n"
         f"Loosening by {_rounded_up(sum(loosening.values()))} in all would do: {amounts}"
-        f"{', ...' * (len(loosening) > 12)}.",
+        f"{', ...' * (len(loosening) > _LISTED)}.",
         conflict,
         loosening,
     )
 
 
 def _rounded_up(amount: float) -> str:
+    """Four digits, rounded up so that the amount as printed is enough."""
     step = 10.0 ** (math.floor(math.log10(amount)) - 3)
     return f"{math.ceil(amount / step - 1e-4) * step:.4g}"
 
 
 def _sizes(program: Program, judgement: Judgement) -> dict[str, float]:
+    """The size of what each constraint compares, which is the unit of its slack."""
     sizes = {each.name: float(judgement.magnitudes[each.rows].max()) for each in program.requirements}
     for name, (values, _) in judgement.per_row.items():
         sizes[name] = float(np.abs(values[np.isfinite(values)]).max(initial=0))
@@ -96,26 +104,15 @@ def _loosen(program: Program, units: Mapping[str, float]) -> _Loosened | None:
     floors = {f"floor of {name}": Comparison(slack, ">=", constant(0)) for name, slack in slacks.items()}
     objective = functools.reduce(functools.partial(node, Add()), slacks.values())
     elastic = recompile(Statement(objective, False, floors | constraints), program.binding)
-    for options in candidates(None, elastic, sampled=False):
-        if options.name == "torch":
-            break
-        try:
-            outcome = implementation(options).solve(elastic, options, Run())
-        except BackendError:
-            continue
-        judgement = judge(elastic, outcome.parameters)
-        if outcome.proved and judgement.feasible:
-            amounts = {
-                name: max(float(outcome.parameters[f"slack of {name}"]), 0) * units[name] for name in units
-            }
-            sizes = _sizes(elastic, judgement)
-            clear = any(amounts[name] > _CLEAR * max(units[name], sizes[name]) for name in units)
-            duals = {each.name: outcome.multipliers[each.rows] for each in elastic.requirements} | dict(
-                outcome.per_row
-            )
-            culprits = tuple(name for name in units if clear and duals[name].sum() * units[name] > 1e-7)
-            return _Loosened(outcome.parameters, amounts, culprits)
-    return None
+    if (found := proved_optimum(elastic, Run())) is None:
+        return None
+    outcome, judgement = found
+    amounts = {name: max(float(outcome.parameters[f"slack of {name}"]), 0) * units[name] for name in units}
+    sizes = _sizes(elastic, judgement)
+    clear = any(amounts[name] > _CLEAR * max(units[name], sizes[name]) for name in units)
+    duals = {each.name: outcome.multipliers[each.rows] for each in elastic.requirements} | {**outcome.per_row}
+    culprits = tuple(name for name in units if clear and duals[name].sum() * units[name] > _LEAST_PRICE)
+    return _Loosened(outcome.parameters, amounts, culprits)
 
 
 def _smallest(program: Program, units: Mapping[str, float], culprits: Sequence[str]) -> tuple[str, ...]:
@@ -132,4 +129,6 @@ def _smallest(program: Program, units: Mapping[str, float], culprits: Sequence[s
             conflict = rest
     smaller = (names for size in range(1, len(conflict)) for names in itertools.combinations(units, size))
     elsewhere = (names for names in smaller if not set(names) <= set(conflict))
-    return next(filter(conflicts, itertools.islice(elsewhere, _BUDGET * (len(conflict) <= 12))), conflict)
+    return next(
+        filter(conflicts, itertools.islice(elsewhere, _BUDGET * (len(conflict) <= _LISTED))), conflict
+    )

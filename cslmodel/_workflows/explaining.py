@@ -1,21 +1,16 @@
 """`Problem.explain`: whether a problem is convex, and which backend would take it."""
 
+from itertools import takewhile
 from typing import Any
 
+from cslmodel._compiler.program import Program
 from cslmodel._compiler.unbound import stand_in_reason
 from cslmodel._language.constraints import Statement
 from cslmodel._language.nodes import distributions
 from cslmodel._language.printing.text import statement_text
-from cslmodel.backends._choice import refusal
-from cslmodel.backends._options import Cvxpy, Newton
+from cslmodel.backends._choice import in_order, refusal
 
 from .solving import prepare
-
-_MERITS = {
-    "newton": "it is the fastest for linear models",
-    "cvxpy": "it can prove the optimum of any convex problem",
-    "torch": "it takes any differentiable problem, though it proves no optimum",
-}
 
 
 class Explanation(str):
@@ -29,28 +24,24 @@ def explain(statement: Statement, data: Any) -> Explanation:
     lines = [statement_text(statement), ""]
     if data is None and distributions(statement.roots):
         reason, certain = stand_in_reason(statement)
-        if reason is None:
-            lines += ["Convex: yes.", "Backend: newton or cvxpy. Pass the data to see which."]
-        elif certain:
-            lines += [f"Convex: no; {reason}.", "Backend: torch, or newton for rates of a linear model."]
-        else:
-            lines += [
-                f"Convex: it depends on the signs of the data; {reason}.",
-                "Backend: pass the data to see.",
-            ]
+        verdict = f"no; {reason}" if certain else f"it depends on the signs of the data; {reason}"
+        lines += [f"Convex: {verdict if reason else 'yes'}.", "Backend: pass the data to see."]
         return Explanation("\n".join(lines))
     program, samplers = prepare(statement, data)
     lines.append(f"Convex: no; {program.not_convex}." if program.not_convex else "Convex: yes.")
-    chosen, passed_over = "torch", []
-    for options in (Newton(), Cvxpy()):
-        if (why_not := refusal(options, program, sampled=bool(samplers))) is None:
-            chosen = options.name
-            break
-        known = options.name == "cvxpy" and program.not_convex
-        passed_over.append(
-            f"  Not {options.name}, as {'it is not known to be convex' if known else why_not}."
-        )
+    lines += _choice(program, sampled=bool(samplers))
     rows = [f"{len(table):,} rows of {name!r}" for name, table in program.binding.tables.items()]
-    lines += [f"Backend: {chosen}, as {_MERITS[chosen]}.", *passed_over]
     lines.append(f"Size: {', '.join([*rows, f'{len(program.rows):,} signed constraint rows'])}.")
     return Explanation("\n".join(lines))
+
+
+def _choice(program: Program, *, sampled: bool) -> list[str]:
+    """Lines on the backend that "auto" tries first, and on those that it passes over."""
+    reasons = {each: refusal(each, program, sampled=sampled) for each in in_order(program)}
+    chosen = next((each for each, reason in reasons.items() if reason is None), None)
+    lines = [f"Backend: {chosen.name}, as {chosen.merit}." if chosen else "Backend: none."]
+    passed = dict(takewhile(lambda pair: pair[1], reasons.items()))
+    for backend in reasons:
+        if reason := passed.get(backend) or backend.reluctance(program):
+            lines.append(f"  Not {backend.name}, as {reason.removesuffix(f': {program.not_convex}')}.")
+    return lines

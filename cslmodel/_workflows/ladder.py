@@ -22,7 +22,8 @@ from cslmodel.bounds._claims.verdicts import described, rows_for
 from cslmodel.bounds._intervals.means import Sample
 from cslmodel.bounds._report import Row
 
-#: The z of each rung, tightest first. Where each rung costs a run of minibatch training, there are fewer.
+#: The z of each rung, tightest first. At 3 a test almost never fails by chance, and at -1 it seldom passes.
+#: A backend that overfits trains each rung afresh, and so gets fewer.
 FINE, COARSE = np.linspace(3, -1, 9), np.linspace(3, -1, 3)
 #: A gap between groups stays noisy as it nears 0, so the last tenth of its room buys little at a high price.
 _MOST_OF_ROOM = 0.9
@@ -61,7 +62,7 @@ class Forecast:
         return self.outlook.width(self.growth) < self.claim.room
 
     def tightenings(self, scores: Array) -> Array:
-        """How far to tighten the limit for each z. One that is out of reach goes as far as it can."""
+        """How far to tighten the limit for each z, up to the room that it has."""
         room, fast = self.claim.room, self.outlook.fast / self.growth
         slow = self.outlook.slow / math.sqrt(self.growth)
         slow += scores * self.outlook.error * math.sqrt(1 + 1 / self.growth)

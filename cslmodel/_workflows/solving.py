@@ -7,16 +7,15 @@ from typing import Any
 
 from cslmodel._compiler.compile import compile_problem
 from cslmodel._compiler.conditioning import wild_value
-from cslmodel._compiler.judging import Judgement, judge, objective_size
+from cslmodel._compiler.judging import Judgement, is_clearly_better, judge
 from cslmodel._compiler.program import Program
 from cslmodel._data import as_table
 from cslmodel._errors import BackendError, ModelingError, kind_of
 from cslmodel._evaluation.fitting import is_sampler, sources
 from cslmodel._language.constraints import Statement
 from cslmodel._results.solution import Solution
-from cslmodel.backends._choice import candidates, checked, implementation
-from cslmodel.backends._interface import Callback, Outcome, Run, Sampler
-from cslmodel.backends._options import Options
+from cslmodel.backends._choice import candidates, checked, outcome_of
+from cslmodel.backends._interface import Backend, Callback, Outcome, Run, Sampler
 
 from .clearing import cleared
 from .conclusion import conclude
@@ -28,7 +27,7 @@ from .starting import started
 class Settings:
     """The arguments that every way of solving shares."""
 
-    backend: str | Options = "auto"
+    backend: str | Backend = "auto"
     seed: int = 0
     warm_start: Solution | None = None
     callback: Callback | None = None
@@ -43,6 +42,12 @@ class Settings:
             raise ModelingError(f"warm_start takes an earlier Solution, not {kind_of(self.warm_start)}.")
         if self.callback is not None and not callable(self.callback):
             raise ModelingError(f"callback takes a function of one argument, not {self.callback!r}.")
+
+    def backend_of(self, solution: Solution) -> Backend:
+        """The backend that found a solution with these settings."""
+        backend = checked(self.backend) or checked(solution.backend)
+        assert backend is not None
+        return backend
 
 
 def prepare(statement: Statement, data: Any, seed: int = 0) -> tuple[Program, Mapping[str, Sampler]]:
@@ -77,47 +82,41 @@ def solve_program(
     earlier = settings.warm_start._trained if settings.warm_start else None
     program, duals = started(program, earlier)
     run = Run(settings.seed, earlier is not None, duals, settings.callback, settings.verbose, samplers or {})
-    best: tuple[Options, Outcome, Judgement] | None = None
+    best: tuple[Backend, Outcome, Judgement] | None = None
     failure: BackendError | None = None
-    for options in candidates(checked(settings.backend), program, sampled=bool(samplers)):
-        if options.name == "torch" and best is not None and (best[2].feasible or program.not_convex is None):
-            break
+    for backend in candidates(checked(settings.backend), program, sampled=bool(samplers)):
+        if not backend.proves and best is not None and (best[2].feasible or program.not_convex is None):
+            break  # all that such a backend could add is a feasible point of a problem that is not convex
         try:
-            outcome: Outcome = implementation(options).solve(program, options, run)
+            outcome = outcome_of(backend, program, run)
         except BackendError as error:
             failure = error
             continue
         if outcome.interrupted and quiet:
             raise KeyboardInterrupt
         judgement = judge(outcome.program or program, outcome.parameters, tol=outcome.tol, seed=run.seed)
-        is_exact = options.name != "torch"
-        if is_exact and program.not_convex is None and not (judgement.feasible or outcome.stopped):
+        if backend.proves and program.not_convex is None and not (judgement.feasible or outcome.stopped):
             outcome = raise_if_infeasible(statement, program, outcome, judgement, explain=not quiet)
             judgement = judge(program, outcome.parameters, tol=outcome.tol)
-        outcome, judgement = cleared(program, outcome, judgement, options, run)
-        if best is not None and _refutes(program, best[2], judgement):
+        outcome, judgement = cleared(program, outcome, judgement, backend, run)
+        if best is not None and is_clearly_better(program, best[2], judgement):
             outcome = replace(outcome, proved=False)
         if best is None or _rank(outcome, judgement) < _rank(*best[1:]):
-            best = options, outcome, judgement
+            best = backend, outcome, judgement
         if outcome.stopped or (outcome.proved and judgement.feasible):
             break
     if best is None:
         raise failure or BackendError("No backend took the problem.")
-    options, outcome, judgement = best
+    backend, outcome, judgement = best
     is_proved = outcome.proved and judgement.feasible
-    if options.name != "torch" and not (is_proved or outcome.stopped) and (wild := wild_value(program)):
+    if backend.proves and not (is_proved or outcome.stopped) and (wild := wild_value(program)):
         outcome = replace(outcome, notes=[wild])
     inherited = (*outcome.fingerprints, *(earlier.fingerprints if earlier else ()))
     outcome = replace(outcome, fingerprints=inherited)
-    return Solution(conclude(statement, program, outcome, options.name, run, judgement, quiet=quiet))
-
-
-def _refutes(program: Program, earlier: Judgement, later: Judgement) -> bool:
-    """No proof of the optimum can stand beside a feasible point that is clearly better."""
-    size = max(objective_size(program, later), 1e-3)
-    return bool(earlier.feasible and earlier.objective < later.objective - 1e-6 * size)
+    return Solution(conclude(statement, program, outcome, backend.name, run, judgement, quiet=quiet))
 
 
 def _rank(outcome: Outcome, judgement: Judgement) -> tuple[float, ...]:
+    """The better answer misses fewer constraints; then is proved; and then has the lower objective."""
     objective = judgement.objective if judgement.objective == judgement.objective else float("inf")
     return len(judgement.missed), not outcome.proved, objective if judgement.feasible else 0

@@ -48,7 +48,8 @@ def tradeoff(
     settings: Settings,
 ) -> Tradeoff:
     names, wanted = _swept(statement, constraint), _limits(limits)
-    if getattr(settings.backend, "checkpoint", None) is not None:
+    asked = checked(settings.backend)
+    if asked is not None and asked.anew() is not asked:
         raise ModelingError("A checkpoint holds one solve, and tradeoff makes several. Leave checkpoint out.")
     sense = statement.constraints[names[0]].sense
     if holdout is None:
@@ -60,9 +61,7 @@ def tradeoff(
             bind_trained(simplified(statement).roots, aside.tables, memory, parameters),
             aside.spent(program),
         )
-    next(
-        candidates(checked(settings.backend), program, sampled=bool(samplers)), None
-    )  # raises if it is refused
+    candidates(asked, program, sampled=bool(samplers))  # raises if it is refused
     solver = _Solver(statement, names, program.binding, samplers, held, spent, [])
 
     found: dict[float, Point] = {}
@@ -72,7 +71,7 @@ def tradeoff(
     for limit in sorted(set(wanted), reverse=sense == "<="):
         found[limit] = point = Point(limit, "infeasible") if impossible else solver.at(limit, start)
         impossible = point.status == "infeasible" and sense != "=="
-        if point.solution and point.is_met and _has_settled(point.solution):
+        if point.solution and point.is_met and _has_settled(point.solution, settings):
             start = replace(settings, warm_start=point.solution)
     if all(point.status == "failed" for point in found.values()):
         raise solver.failures[0]
@@ -82,13 +81,12 @@ def tradeoff(
     return Tradeoff(Sweep(constraint, sense, statement.maximize, points, free, held is not None))
 
 
-def _has_settled(solution: Solution) -> bool:
-    """A network goes on fitting its rows for as long as it trains.
+def _has_settled(solution: Solution, settings: Settings) -> bool:
+    """Whether more training would change nothing, so that the next solve may start from this one.
 
-    Along a chain of warm starts each limit would have had more training than the last, and that would pass for
-    its price. So such solves all start from the same point.
+    Otherwise each limit would have had more training than the last, and that would pass for its price.
     """
-    return solution.backend != "torch" or solution._trained.convex
+    return not settings.backend_of(solution).overfits or solution._trained.convex
 
 
 def _swept(statement: Statement, constraint: object) -> list[str]:
@@ -137,7 +135,7 @@ def _warn_of_gaps(points: Sequence[Point], failures: Sequence[BackendError]) -> 
 
 @dataclass(frozen=True)
 class _Solver:
-    """Solves at any limit, on tables that are read and encoded once."""
+    """A solver for any limit, on tables that are read and encoded once."""
 
     statement: Statement
     names: Sequence[str]
@@ -148,7 +146,7 @@ class _Solver:
     failures: list[BackendError]
 
     def at(self, limit: float | None, settings: Settings) -> Point:
-        """None drops the constraint."""
+        """Solve at one limit; or, for None, without the constraint."""
         constraints = dict(self.statement.constraints)
         for name in self.names:
             if limit is None:
@@ -212,6 +210,6 @@ def _left_side(evaluator: Evaluator, comparison: Comparison) -> Any:
 
 
 def _worst(values: Any, sense: str, limit: float) -> float:
-    """NaN if any value is, as that of a group with no rows."""
+    """The value that is furthest on the wrong side. It is NaN if any is, as for a group with no rows."""
     badness = {"<=": values, ">=": -values, "==": np.abs(values - limit)}[sense]
     return float(values[np.argmax(badness)]) if len(values) else math.nan

@@ -1,5 +1,10 @@
-"""The backends' options. Pass one as `solve(backend=...)`, or just its name for the defaults."""
+"""The backends. Pass one as `solve(backend=...)`, or just its name for the defaults."""
 
-from ._options import Cvxpy, Newton, Torch
+from ._cvxpy import Cvxpy
+from ._newton import Newton
+from ._torch import Torch
 
 __all__ = ["Cvxpy", "Newton", "Torch"]
+
+#: Every backend, in the order in which "auto" tries them.
+_BACKENDS = (Newton(), Cvxpy(), Torch())

@@ -1,57 +1,72 @@
-"""Which backends to try on a program, and why."""
+"""Which backends to try on a program, and how far to believe them."""
 
-import importlib
 from collections.abc import Iterator
-from types import ModuleType
+from dataclasses import replace
 
+from cslmodel._compiler.judging import Judgement, judge
 from cslmodel._compiler.program import Program
-from cslmodel._errors import BackendError, suggestion
+from cslmodel._errors import BackendError, InfeasibleError, UnboundedError, suggestion
 
-from ._options import Cvxpy, Newton, Options, Torch
-
-_BY_NAME: dict[str, type[Options]] = {kind.name: kind for kind in (Cvxpy, Newton, Torch)}
-_MANY_LIMITS = 1000
+from . import _BACKENDS
+from ._interface import Backend, Outcome, Run
 
 
-def checked(backend: object) -> Options | None:
-    """The options that `backend` stands for; None for "auto"."""
-    if isinstance(backend, Options):
+def checked(backend: object) -> Backend | None:
+    """The backend that the argument `backend=` stands for; None for "auto"."""
+    by_name = {"auto": None} | {each.name: each for each in _BACKENDS}
+    if isinstance(backend, Backend):
         return backend
-    if isinstance(backend, str) and backend in ("auto", *_BY_NAME):
-        return None if backend == "auto" else _BY_NAME[backend]()
+    if isinstance(backend, str) and backend in by_name:
+        return by_name[backend]
     raise BackendError(
-        f"There is no backend {backend!r}. {suggestion(backend, ['auto', *_BY_NAME])} "
+        f"There is no backend {backend!r}. {suggestion(backend, by_name)} "
         "Options go in an instance, such as backends.Torch(epochs=5)."
     )
 
 
-def implementation(options: Options) -> ModuleType:
-    """Backends are imported when first used, since CVXPY and torch are slow to load."""
-    return importlib.import_module(f"{__package__}._{options.name}")
+def in_order(program: Program) -> list[Backend]:
+    """Every backend, as "auto" considers them: those that prove come first, and the reluctant last among them."""
+    return sorted(_BACKENDS, key=lambda each: (not each.proves, each.reluctance(program) is not None))
 
 
-def refusal(options: Options, program: Program, *, sampled: bool) -> str | None:
-    if isinstance(options, Torch):
-        return None
-    if sampled:
+def refusal(backend: Backend, program: Program, *, sampled: bool) -> str | None:
+    if sampled and not backend.takes_samplers:
         return "its rows come from a sampler"
-    if isinstance(options, Cvxpy):
-        return program.not_convex and f"it is not known to be convex: {program.not_convex}"
-    return implementation(options).refusal(program)
+    return backend.refusal(program)
 
 
-def candidates(options: Options | None, program: Program, *, sampled: bool) -> Iterator[Options]:
-    """The backend asked for; or, for "auto", each that takes the program, fastest first."""
-    if options is not None:
-        if reason := refusal(options, program, sampled=sampled):
-            raise BackendError(
-                f"The backend {options.name!r} cannot take this problem, as {reason}. Use backend='auto'."
-            )
-        yield options
-        return
-    # Newton gains on rows of data, and solves for the limits that bind with a dense matrix.
-    is_all_limits = not (program.averages or program.per_row) and len(program.rows) > _MANY_LIMITS
-    exact: list[Options] = [Cvxpy(), Newton()] if is_all_limits else [Newton(), Cvxpy()]
-    for each in [*exact, Torch()]:
-        if refusal(each, program, sampled=sampled) is None:
-            yield each
+def candidates(asked: Backend | None, program: Program, *, sampled: bool) -> Iterator[Backend]:
+    """The backend asked for, which raises at once if it refuses; or, for "auto", each that takes the program."""
+    if asked is None:
+        return (each for each in in_order(program) if refusal(each, program, sampled=sampled) is None)
+    if reason := refusal(asked, program, sampled=sampled):
+        raise BackendError(
+            f"The backend {asked.name!r} cannot take this problem, as {reason}. Use backend='auto'."
+        )
+    return iter([asked])
+
+
+def outcome_of(backend: Backend, program: Program, run: Run) -> Outcome:
+    """Solve, and drop every claim of a backend that does not declare that it proves."""
+    if backend.proves:
+        return backend.solve(program, run)
+    try:
+        return replace(backend.solve(program, run), proved=False, infeasible=False)
+    except (InfeasibleError, UnboundedError) as error:
+        raise BackendError(
+            f"The backend {backend.name!r} gave up, with no proof. It said: {error}"
+        ) from error
+
+
+def proved_optimum(program: Program, run: Run) -> tuple[Outcome, Judgement] | None:
+    """The first answer that a backend proves optimal and the judge finds feasible; None if there is none."""
+    for backend in in_order(program):
+        if program.not_convex or not backend.proves or backend.refusal(program):
+            continue
+        try:
+            outcome = backend.solve(program, run)
+        except (BackendError, UnboundedError):
+            continue
+        if outcome.proved and (judgement := judge(program, outcome.parameters)).feasible:
+            return outcome, judgement
+    return None

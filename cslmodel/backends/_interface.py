@@ -1,21 +1,70 @@
-"""What a backend is given and what it gives back.
+"""What a backend declares, what it is given, and what it gives back.
 
-A backend is a package with `solve(program, options, run) -> Outcome`; `_choice` says which programs each takes.
-It never states a status: the compiler's judge does, from the parameters.
+A backend never states a status: the compiler's judge does, from the parameters.
 """
 
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from cslmodel._atoms.arrays import Array
-from cslmodel._compiler.program import Program
-from cslmodel._data import Fingerprint
-from cslmodel._models.parameters import Parameters
+from cslmodel._errors import BackendError, ModelingError
+from cslmodel._language.operands import as_count, finite
+
+if TYPE_CHECKING:
+    from cslmodel._atoms.arrays import Array
+    from cslmodel._compiler.program import Program
+    from cslmodel._data import Fingerprint
+    from cslmodel._models.parameters import Parameters
 
 #: It gets each entry of the history as it is made, and stops the solve by returning True.
 Callback = Callable[[Mapping[str, Any]], bool | None]
 Sampler = Callable[..., Any]
+
+
+class Backend(ABC):
+    """A way to solve programs. An instance holds the user's options, where None leaves the choice to the backend.
+
+    A subclass imports its solver inside its methods, so that naming a backend loads nothing.
+    """
+
+    name: ClassVar[str]
+    #: Why "auto" would pick it, as `explain` says after "as".
+    merit: ClassVar[str] = "it takes the problem"
+    #: It checks optimality conditions. No other backend is believed about an optimum, or that there is none.
+    proves: ClassVar[bool] = False
+    #: It fits its rows more closely the longer it runs, so a chain of warm starts would be unfair to the first.
+    overfits: ClassVar[bool] = False
+    takes_samplers: ClassVar[bool] = False
+
+    @abstractmethod
+    def refusal(self, program: Program) -> str | None:
+        """Why the backend cannot take the program, naming the part at fault; None if it can."""
+
+    @abstractmethod
+    def solve(self, program: Program, run: Run) -> Outcome:
+        """Train from the program's starting point. A `BackendError` lets "auto" try the next backend."""
+
+    def reluctance(self, program: Program) -> str | None:
+        """Why "auto" should first try the other backends that prove as much; None if it should not."""
+        return None
+
+    def anew(self) -> Self:
+        """The backend for a further solve, which must not resume from a file of the first."""
+        return self
+
+
+def check_options(backend: Backend, *, counts: Sequence[str] = (), positives: Sequence[str] = ()) -> None:
+    """Raise unless each of these options is None, or a positive number; and a whole one, for `counts`."""
+    for name in (*counts, *positives):
+        value = getattr(backend, name)
+        try:
+            if value is not None and (as_count if name in counts else finite)(value, name) <= 0:
+                raise ModelingError(f"{name} must be positive, but is {value!r}.")
+        except ModelingError as error:
+            raise BackendError(f"{error} Leave it out for the default.") from None
 
 
 def asks_to_stop(answer: object) -> bool:
@@ -40,6 +89,8 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """A backend's answer, and what it claims for it."""
+
     parameters: Parameters
     #: One for each row of the program, such that the Lagrangian is `objective + multipliers @ rows`.
     multipliers: Array

@@ -1,4 +1,4 @@
-"""Every backend, on every problem of the corpus that it accepts."""
+"""Every backend, on every problem of the corpus: it finds the known answer, or refuses as the corpus expects."""
 
 import numpy as np
 import pytest
@@ -15,18 +15,26 @@ def as_array(multiplier):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("backend", TOLERANCES)
+@pytest.mark.parametrize("backend", csl.backends._BACKENDS, ids=lambda each: each.name)
 def test_known_answers(name, backend):
     case = CASES[name]()
-    if backend == "newton" and "Not newton" in case.problem.explain(case.data):
-        with pytest.raises(csl.BackendError, match="cannot take"):
+    if backend.name in case.refusals:
+        with pytest.raises(csl.BackendError, match=f"cannot take.*{case.refusals[backend.name]}"):
             case.problem.solve(case.data, backend=backend)
         return
     solution = case.problem.solve(case.data, backend=backend)
-    value, price = TOLERANCES[backend]
-    assert solution.status == ("feasible" if backend == "torch" else "optimal")
+    value, price = TOLERANCES[backend.name]
+    assert solution.status == ("optimal" if backend.proves else "feasible")
     assert solution.value == pytest.approx(case.value, rel=value, abs=0)
     for constraint, expected in case.multipliers.items():
         assert type(solution.multipliers[constraint]) in (dict, float, np.ndarray)
         found, expected = as_array(solution.multipliers[constraint]), as_array(expected)
         np.testing.assert_allclose(found, expected, rtol=0, atol=price * abs(expected).max())
+
+
+@pytest.mark.parametrize(("size", "first"), [(1000, "newton"), (1500, "cvxpy")])
+def test_explain_names_the_backend_that_solve_takes(size, first):
+    v = csl.Variable("v", size)
+    problem = csl.Problem(csl.Minimize(csl.sum(v)), {"floor": v >= -1})
+    assert f"Backend: {first}," in problem.explain()
+    assert problem.solve().backend == first

@@ -1,13 +1,17 @@
 """Solver settings, from the quickest to the most careful."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 
 from cslmodel._errors import BackendError, suggestion
-from cslmodel.backends._options import Cvxpy
+
+if TYPE_CHECKING:
+    from . import Cvxpy
 
 #: The loosest relative gap and residual that a solver is asked to settle for.
 ACCURACY = 1e-8

@@ -1,10 +1,12 @@
 """A solver's word is never final: each answer is evaluated exactly, and retried."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 import numpy as np
@@ -13,9 +15,8 @@ from cslmodel._compiler.conditioning import extreme
 from cslmodel._compiler.judging import Judgement, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError, UnboundedError
-from cslmodel.backends import _newton
 from cslmodel.backends._interface import Outcome, Run
-from cslmodel.backends._options import Cvxpy, Newton
+from cslmodel.backends._newton import Newton
 from cslmodel.backends._resolution import hides_a_slope
 
 from .assembly import Assembly
@@ -23,6 +24,9 @@ from .attempts import ACCURACY, Attempt, attempts
 from .rays import OPTIMALITY, falls_further, is_endless
 from .running import run_solver
 from .scaling import Frame, frame_at, origin
+
+if TYPE_CHECKING:
+    from . import Cvxpy
 
 _REFINEMENTS = 4
 
@@ -85,10 +89,10 @@ def _floor(size: float, first: Frame, *, is_nil: bool) -> float:
 
 
 def _by_newton(program: Program) -> _Answer | None:
-    if _newton.refusal(program) is not None:
+    if Newton().refusal(program):
         return None
     try:
-        outcome = _newton.solve(program, Newton(), Run())
+        outcome = Newton().solve(program, Run())
     except BackendError:
         return None
     return _Answer(outcome, judge(program, outcome.parameters), outcome.proved, True)

@@ -1,6 +1,44 @@
 """Newton's method for linear models: exact on convex problems, and true to the counts on rates."""
 
-from .solving import solve
-from .translate.acceptance import refusal
+from __future__ import annotations
 
-__all__ = ["refusal", "solve"]
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cslmodel.backends._interface import Backend, Outcome, Run, check_options
+
+if TYPE_CHECKING:
+    from cslmodel._compiler.program import Program
+
+#: The method gains on rows of data, and solves for the limits that bind with a dense matrix.
+_MANY_LIMITS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Newton(Backend):
+    """Linear models, by Newton's method. `tol` is the relative duality gap at which it stops."""
+
+    name = "newton"
+    merit = "it is the fastest for linear models"
+    proves = True
+
+    tol: float | None = None
+    max_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        check_options(self, counts=("max_iter",), positives=("tol",))
+
+    def refusal(self, program: Program) -> str | None:
+        from .translate.acceptance import refusal
+
+        return refusal(program)
+
+    def reluctance(self, program: Program) -> str | None:
+        if program.averages or program.per_row or len(program.rows) <= _MANY_LIMITS:
+            return None
+        return f"it is slow on over {_MANY_LIMITS:,} limits with no data"
+
+    def solve(self, program: Program, run: Run) -> Outcome:
+        from .solving import solve
+
+        return solve(program, self, run)

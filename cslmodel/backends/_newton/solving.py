@@ -1,8 +1,10 @@
 """One solve: translate, start, run the method that fits, and hand back the user's models."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +15,6 @@ from cslmodel._errors import BackendError
 from cslmodel._models.parameters import Parameters
 from cslmodel.backends import _resolution
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
-from cslmodel.backends._options import Newton
 
 from .arrays import Array, Indices
 from .derivatives.formulas import Smoothing
@@ -22,6 +23,9 @@ from .rates.search import meet_rates
 from .sqp.fallback import PROMISE
 from .sqp.smooth import Task, minimise
 from .translate.translation import Translation
+
+if TYPE_CHECKING:
+    from . import Newton
 
 _TOLERANCE = 1e-8
 _STEPS = 500

@@ -1,5 +1,54 @@
 """Any differentiable problem, by primal-dual steps on minibatches."""
 
-from .solving import solve
+from __future__ import annotations
 
-__all__ = ["solve"]
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from cslmodel._errors import BackendError
+from cslmodel.backends._interface import Backend, Outcome, Run, check_options
+
+if TYPE_CHECKING:
+    from cslmodel._compiler.program import Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class Torch(Backend):
+    """Any differentiable problem, by primal-dual steps on minibatches.
+
+    Attributes:
+        optimizer: A torch optimizer class, or any function of `(parameters, lr=...)` that builds one.
+        tol: How nearly equalities and limits of 0 must hold, relative to their scale.
+        checkpoint: A file that is written as training goes, and resumed from if it exists.
+    """
+
+    name = "torch"
+    merit = "it takes any differentiable problem, though it proves no optimum"
+    overfits = takes_samplers = True
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    dual_lr: float | None = None
+    optimizer: Callable[..., Any] | None = None
+    device: Any = None
+    tol: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        check_options(self, counts=("epochs", "batch_size"), positives=("lr", "dual_lr", "tol"))
+        if self.optimizer is not None and not callable(self.optimizer):
+            raise BackendError("optimizer takes a class such as torch.optim.SGD, not a name or an instance.")
+
+    def refusal(self, program: Program) -> str | None:
+        return None
+
+    def solve(self, program: Program, run: Run) -> Outcome:
+        from .solving import solve
+
+        return solve(program, self, run)
+
+    def anew(self) -> Self:
+        return self if self.checkpoint is None else replace(self, checkpoint=None)

@@ -1,8 +1,11 @@
 """The choices that `solve` makes where the user made none."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -15,12 +18,14 @@ from cslmodel._language.models import owners
 from cslmodel._language.nodes import find
 from cslmodel._models.torch_modules import Holder
 from cslmodel.backends._interface import Run
-from cslmodel.backends._options import Torch
 
 from .batches.plan import Plan, is_shallow
 from .initialisation import output_layer
 from .step.primal import USUAL_SIZE, StepSize, Unit
 from .step.schedule import USUAL_STEPS, WIDEST, Schedule
+
+if TYPE_CHECKING:
+    from . import Torch
 
 LR = 3e-3  # of a small network on standardised data
 _LAYER_SHARE = 0.06  # of a layer's first weights: wide layers start with small ones, and need steps to match

@@ -1,7 +1,9 @@
 """The torch backend from start to end: train, watch, save, and finish."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from tqdm.auto import tqdm
@@ -9,7 +11,6 @@ from tqdm.auto import tqdm
 from cslmodel._compiler.program import Program
 from cslmodel._models.torch_modules import from_modules
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
-from cslmodel.backends._options import Torch
 
 from . import defaults
 from .checkpoint import Checkpoint
@@ -19,6 +20,9 @@ from .randomness import private_randomness, reseed
 from .restore.finishing import STOPPED_EARLY, finish, multipliers
 from .samplers import carried
 from .training import Training
+
+if TYPE_CHECKING:
+    from . import Torch
 
 _RECORDS = 100  # in a history: enough for a plot
 _SHORTEST_ROUND, _LONGEST_ROUND = (

@@ -1,9 +1,11 @@
 """One run of primal-dual steps."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,7 +18,6 @@ from cslmodel._language.models import differentiable
 from cslmodel._language.printing.text import describe
 from cslmodel._models.torch_modules import Holder, to_module
 from cslmodel.backends._interface import Run
-from cslmodel.backends._options import Torch
 
 from . import defaults
 from .batches.feed import Feed
@@ -29,6 +30,9 @@ from .samplers import Draws
 from .state import TINY, State
 from .step.primal import GAME_MOMENTUM, MOMENTUM, Adam, StepSize, Unit, UserOptimizer, flat, gradient_of
 from .step.stepper import MEMORY, TOLERANCE, Stepper, tensors_of
+
+if TYPE_CHECKING:
+    from . import Torch
 
 _NUDGE = (0.005, 0.015)  # a few steps long, and unequal, to part symmetric entries
 _GRACE = 16  # steps in which an average may be NaN, in case training finds its way back

@@ -12,25 +12,22 @@ from cslmodel._atoms.arrays import Array, flat
 from cslmodel._compiler.analysis import population_facts
 from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.forms import combination
-from cslmodel._compiler.judging import judge
+from cslmodel._compiler.judging import LEAST_SIZE, OPTIMALITY
 from cslmodel._compiler.provenance import units_of
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import as_table, digest
-from cslmodel._errors import BackendError, UnboundedError, listing
+from cslmodel._errors import listing
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.groups import members
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.nodes import Node, constant, distributions, mean, mean_parts, node, walk
-from cslmodel.backends._choice import candidates, implementation
+from cslmodel.backends._choice import proved_optimum
 from cslmodel.backends._interface import Run
 
 from .._claims.ranges import Range
-
-# Taken off each minimum, relative to its size. The backends prove an optimum to a hundredth of this or better.
-_SOLVER_ERROR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -206,14 +203,6 @@ class RowLagrangian:
         program = recompile(
             statement, self._trained.bind(statement.roots, {self._distribution: as_table(columns)})
         )
-        for options in candidates(None, program, sampled=False):
-            if options.name == "torch" or program.not_convex:
-                break
-            try:
-                outcome = implementation(options).solve(program, options, Run(warm=True, verbose=False))
-            except (BackendError, UnboundedError):
-                continue
-            if outcome.proved:
-                judgement = judge(program, outcome.parameters)
-                return judgement.objective - _SOLVER_ERROR * max(np.abs(judgement.quantities).max(), 1e-3)
-        return -math.inf
+        if (found := proved_optimum(program, Run(warm=True, verbose=False))) is None:
+            return -math.inf
+        return found[1].objective - OPTIMALITY * max(np.abs(found[1].quantities).max(), LEAST_SIZE)

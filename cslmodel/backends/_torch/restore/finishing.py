@@ -1,6 +1,9 @@
 """After the last step: meet the limits on all rows, and if that fails, say why."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,7 +12,6 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Program
 from cslmodel._models.torch_modules import evaluating
 from cslmodel.backends._interface import Run
-from cslmodel.backends._options import Torch
 
 from ..batches.plan import contested
 from ..processes import alone
@@ -20,6 +22,9 @@ from ..step.stepper import Stepper, tensors_of
 from ..training import Training
 from .linearisation import Linearisation, Reading
 from .restoration import Restorer
+
+if TYPE_CHECKING:
+    from .. import Torch
 
 _DEAR = 0.05  # of the objective: a restoration that costs more is tried from a second start
 _FAR = 0.5  # of a row's scale: a larger miss is not the noise of the last steps
@@ -90,11 +95,11 @@ def _shortfall(reading: Reading) -> tuple[float, float]:
     return float(np.linalg.norm(reading.misses)), np.nan_to_num(reading.objective, nan=np.inf)
 
 
-def restored(program: Program, stepper: Stepper) -> tuple[Modules, list[str]]:
+def restored(program: Program, stepper: Stepper, options: Torch) -> tuple[Modules, list[str]]:
     """Run `finish` on copies of the models of a user's own loop. Returns them, with its explanation."""
     device = stepper.goal.device
     with alone(), private_randomness(0, device), torch.inference_mode(False), torch.enable_grad():
-        training = Training(program, Torch(), Run(warm=True), device)
+        training = Training(program, options, Run(warm=True), device)
         training.stepper.load_state_dict(stepper.state_dict())
         training.stepper.schedule = stepper.schedule
         # Steps of length 0 teach Adam the gradients' sizes, by which restoration measures distance.
