@@ -73,7 +73,7 @@ class Multiply(Atom):
 
 
 class Divide(Atom):
-    name, text, precedence = "divide", "{0} / {1}", 6
+    name, text, precedence, singular = "divide", "{0} / {1}", 6, True
 
     def value(self, a: Array, b: Array) -> Array:
         return a / b
@@ -108,17 +108,29 @@ class Power(Atom):
 
     exponent: float
     name, text, precedence = "power", "{0} ** {self.exponent:g}", 8
-    formula = "{0} ^{self.exponent:g}"
+    formula, distance = "{0} ^{self.exponent:g}", True
+
+    @property
+    def degree(self) -> float:
+        return self.exponent
+
+    @property
+    def singular(self) -> bool:
+        return self.exponent < 1
+
+    @property
+    def even(self) -> bool:
+        return self.exponent > 0 and self.exponent % 2 == 0
 
     def value(self, x: Array) -> Array:
         return x**self.exponent
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
+    def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
         p = self.exponent
-        return p * x ** (p - 1), p * (p - 1) * x ** (p - 2)
+        return x**p, p * x ** (p - 1), p * (p - 1) * x ** (p - 2)
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
-        base = cp.abs(args[0]) if self._even and self.exponent > 2 else args[0]
+        base = cp.abs(args[0]) if self.even and self.exponent > 2 else args[0]
         # Second-order cones are the sturdier form, and exact for a simple fraction.
         simple = any(round(self.exponent * n) / n == self.exponent for n in range(1, 65))
         return cp.power(base, self.exponent, approx=simple)
@@ -126,7 +138,7 @@ class Power(Atom):
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         if 0 < self.exponent < 1:
             return Curvature.CONCAVE
-        if facts[0].range.sign > 0 or (self._even and self.exponent > 0) or self.exponent % 1:
+        if facts[0].range.sign > 0 or self.even or self.exponent % 1:
             return Curvature.CONVEX
         return Curvature.UNKNOWN
 
@@ -136,7 +148,7 @@ class Power(Atom):
             return [-1]
         if self.exponent < 1:
             return [1]
-        return [sign if self._even else max(sign, 0)]
+        return [sign if self.even else max(sign, 0)]
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         return _powers(facts[0].range, self.exponent)
@@ -145,10 +157,6 @@ class Power(Atom):
         if self.exponent < 1 and abs(facts[0].range).low == 0:
             return [math.inf]
         return [abs(self.exponent) * _powers(facts[0].range, self.exponent - 1).size]
-
-    @property
-    def _even(self) -> bool:
-        return self.exponent % 2 == 0
 
 
 def _powers(base: Interval, exponent: float) -> Interval:

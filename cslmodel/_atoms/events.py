@@ -71,13 +71,14 @@ class Or(_Event):
 
 class Xor(_Event):
     name, text, precedence = "differ", "{0} != {1}", 1
+    distance = True
 
     def value(self, a: Array, b: Array) -> Array:
         return a + b - 2 * a * b
 
 
 class Where(Atom):
-    """It has no CVXPY form: that backend builds each branch on its own rows, lest its domain bind the others."""
+    """A choice in each row. CVXPY's backend builds each branch on its own rows, lest its domain bind the others."""
 
     name, direction = "where", 1
 
@@ -101,6 +102,7 @@ class Argmax(Atom):
     """The position of the largest score; the first, in a tie."""
 
     name, elementwise, step = "argmax", False, True
+    classifies, ranks = True, True
 
     def check(self, shapes: Sequence[Shape]) -> None:
         if len(shapes[0]) != 1:
@@ -123,6 +125,7 @@ class Top(_Event):
     """`argmax(scores) == label`."""
 
     name, text, precedence, elementwise, step, label = "top", "argmax({0}) == {1}", 1, False, True, 1
+    loss, classifies, ranks = True, True, True
 
     def check(self, shapes: Sequence[Shape]) -> None:
         Argmax().check(shapes)
@@ -143,6 +146,7 @@ class SameTop(_Event):
     """`argmax(a) == argmax(b)`."""
 
     name, text, precedence, elementwise, step = "same_top", "argmax({0}) == argmax({1})", 1, False, True
+    ranks = True
 
     def check(self, shapes: Sequence[Shape]) -> None:
         Argmax().check(shapes)

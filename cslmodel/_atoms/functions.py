@@ -34,8 +34,9 @@ class Exp(_Increasing):
     def value(self, x: Array) -> Array:
         return namespace(x).exp(x)
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        return np.exp(x), np.exp(x)
+    def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
+        value = np.exp(x)
+        return value, value, value
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
         return [self.range(facts).high]
@@ -43,39 +44,40 @@ class Exp(_Increasing):
 
 class Log(_Increasing):
     name, twin, bend = "log", "log", Curvature.CONCAVE
+    singular = True
 
     def value(self, x: Array) -> Array:
         return namespace(x).log(x)
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        return 1 / x, -1 / x**2
+    def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
+        return np.log(x), 1 / x, -1 / x**2
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
         return [facts[0].range.inverse().size]
 
 
 class Sigmoid(_Increasing):
-    name, formula = "sigmoid", r"\sigma({0})"
+    name, formula, probability = "sigmoid", r"\sigma({0})", True
 
     def value(self, x: Array) -> Array:
         return sigmoid(x)
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
+    def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
         p, q = sigmoid(x), sigmoid(-x)
-        return p * q, p * q * (q - p)
+        return p, p * q, p * q * (q - p)
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
         return [0.25]
 
 
 class Logit(_Increasing):
-    name = "logit"
+    name, singular = "logit", True
 
     def value(self, p: Array) -> Array:
         return namespace(p).log(p) - namespace(p).log1p(-p)
 
-    def derivatives(self, p: Array) -> tuple[Array, Array]:
-        return 1 / (p * (1 - p)), (2 * p - 1) / (p * (1 - p)) ** 2
+    def derivatives(self, p: Array) -> tuple[Array, Array, Array]:
+        return self.value(p), 1 / (p * (1 - p)), (2 * p - 1) / (p * (1 - p)) ** 2
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
         edge = min(facts[0].range.low, 1 - facts[0].range.high)
@@ -88,23 +90,29 @@ class Softplus(_Increasing):
     def value(self, x: Array) -> Array:
         return softplus(x)
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        p = sigmoid(x)
-        return p, p * sigmoid(-x)
+    def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
+        # One exponential serves all three, and each is accurate in both tails.
+        tail = np.exp(-np.abs(x))
+        value = np.log1p(tail)
+        value += np.maximum(x, 0.0)
+        larger = 1.0 / (1.0 + tail)
+        slope = np.maximum(tail, x >= 0)
+        slope *= larger
+        tail *= larger
+        tail *= larger
+        return value, slope, tail
 
 
 class Relu(_Increasing):
-    name, twin, bend = "relu", "pos", Curvature.CONVEX
+    name, twin, bend, degree = "relu", "pos", Curvature.CONVEX, 1
 
     def value(self, x: Array) -> Array:
         return namespace(x).clip(x, 0, None)
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        return (x > 0) * 1.0, np.zeros_like(x)
-
 
 class Maximum(_Increasing):
     name, twin, bend, formula = "maximum", "maximum", Curvature.CONVEX, "max({0}, {1})"
+    degree = 1
 
     def value(self, a: Array, b: Array) -> Array:
         return namespace(a).maximum(a, b)
@@ -112,6 +120,7 @@ class Maximum(_Increasing):
 
 class Minimum(_Increasing):
     name, twin, bend, formula = "minimum", "minimum", Curvature.CONCAVE, "min({0}, {1})"
+    degree = 1
 
     def value(self, a: Array, b: Array) -> Array:
         return namespace(a).minimum(a, b)
@@ -126,9 +135,6 @@ class Clip(_Increasing):
     def value(self, x: Array) -> Array:
         return namespace(x).clip(x, self.low, self.high)
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        return ((x > self.low) & (x < self.high)) * 1.0, np.zeros_like(x)
-
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         inside = facts[0].range
         return Curvature.of(convex=inside.high <= self.high, concave=inside.low >= self.low)
@@ -141,9 +147,9 @@ class Clip(_Increasing):
 
 
 class _Even(Atom):
-    """Convex, symmetric about 0, and smallest there."""
+    """A convex function that is symmetric about 0."""
 
-    bend = Curvature.CONVEX
+    bend, even, distance = Curvature.CONVEX, True, True
 
     def directions(self, facts: Sequence[Facts]) -> Sequence[int]:
         return [facts[0].range.sign]
@@ -153,13 +159,10 @@ class _Even(Atom):
 
 
 class Abs(_Even):
-    name, formula = "abs", r"\vert {0} \vert"
+    name, formula, degree = "abs", r"\vert {0} \vert", 1
 
     def value(self, x: Array) -> Array:
         return abs(x)
-
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        return np.sign(x), np.zeros_like(x)
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         return cp.abs(args[0])
@@ -178,9 +181,6 @@ class Huber(_Even):
     def value(self, x: Array) -> Array:
         inner = namespace(x).clip(x, -self.threshold, self.threshold)
         return inner * (x - inner / 2)
-
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        return np.clip(x, -self.threshold, self.threshold), (abs(x) <= self.threshold) * 1.0
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         return cp.huber(args[0], self.threshold) / 2

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, aligned, log_softmax, namespace, one_hot, sigmoid, softplus, unless_nan
+from .arrays import Array, aligned, log_softmax, namespace, one_hot, softplus, unless_nan
 from .base import Atom, ShapeError
 from .events import wrong_classes
 from .facts import Curvature, Facts, Interval, Shape, times
@@ -16,7 +16,7 @@ _BINARY = "A binary label is an event, or 0 or 1. Write a comparison, such as D[
 
 
 class _Classification(Atom):
-    elementwise, label = False, 1
+    elementwise, label, loss, classifies = False, 1, True, True
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         return Curvature.CONVEX if facts[1].constant else Curvature.UNKNOWN
@@ -31,7 +31,7 @@ class _Classification(Atom):
 
 
 def _targets(score: Array, label: Array) -> Array:
-    """Class probabilities from class numbers or from probabilities."""
+    """Make class probabilities from class numbers or from probabilities."""
     return label if label.ndim == 2 else one_hot(label, score)
 
 
@@ -75,12 +75,6 @@ class CrossEntropy(_Classification):
             return unless_nan(-(log_softmax(score) * chosen).sum(2), steps)
         return -(log_softmax(score) * _targets(score, label)).sum(1)
 
-    def derivatives(self, score: Array, label: Array) -> tuple[Array, Array] | None:
-        if score.ndim > 1:
-            return None
-        p, q = sigmoid(score), sigmoid(-score)
-        return p * (1 - label) - q * label, p * q
-
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         score, label = args
         if facts[0].shape:
@@ -101,7 +95,7 @@ class CrossEntropy(_Classification):
 class Hinge(_Classification):
     """The hinge loss, in Crammer and Singer's form for several classes."""
 
-    name = "hinge_loss"
+    name, ranks = "hinge_loss", True
 
     def wrong_labels(self, labels: Array, shapes: Sequence[Shape]) -> tuple[Array, str]:
         return wrong_classes(labels, shapes[0][0]) if shapes[0] else ((labels != 0) & (labels != 1), _BINARY)
@@ -112,12 +106,6 @@ class Hinge(_Classification):
             return xp.clip(1 - (2 * label - 1) * score, 0, None)
         right = one_hot(label, score)
         return xp.amax(score + (1 - right), 1) - (score * right).sum(1)
-
-    def derivatives(self, score: Array, label: Array) -> tuple[Array, Array] | None:
-        if score.ndim > 1:
-            return None
-        slope = (1 - 2 * label) * (self.value(score, label) > 0)
-        return slope, np.zeros_like(slope)
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         score, label = args
@@ -138,14 +126,11 @@ class Pinball(Atom):
 
     quantile: float
     name, text, bend = "pinball_loss", "pinball_loss({0}, {1}, {self.quantile:g})", Curvature.CONVEX
+    loss, degree = True, 1
 
     def value(self, prediction: Array, target: Array) -> Array:
         under = target - prediction
         return namespace(under).maximum(self.quantile * under, (self.quantile - 1) * under)
-
-    def derivatives(self, prediction: Array, target: Array) -> tuple[Array, Array]:
-        slope = (prediction > target) - self.quantile
-        return slope, np.zeros_like(slope)
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         under = args[1] - args[0]
@@ -170,6 +155,7 @@ class KullbackLeibler(Atom):
 
     name, elementwise = "kl_logits", False
     formula = r"KL({0} \Vert {1})"
+    advice = "is not convex in the scores a and b, though its upper bound (a - b)**2 / 8 is"
 
     def check(self, shapes: Sequence[Shape]) -> None:
         if shapes[0] != shapes[1] or len(shapes[0]) > 1:
@@ -211,12 +197,6 @@ class Entropy(Atom):
     def value(self, score: Array) -> Array:
         log_p = _log_probabilities(score)
         return -(namespace(score).exp(log_p) * log_p).sum(1)
-
-    def derivatives(self, score: Array) -> tuple[Array, Array] | None:
-        if score.ndim > 1:
-            return None
-        p, q = sigmoid(score), sigmoid(-score)
-        return -score * p * q, -p * q * (1 + score * (q - p))
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         return Interval(0, math.log(max(facts[0].size, 2)))

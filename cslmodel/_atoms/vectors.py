@@ -14,7 +14,7 @@ from .facts import UNIT, Curvature, Facts, Interval, Shape, times
 
 
 class _Reduction(Atom):
-    elementwise, direction = False, 1
+    elementwise, reduces, direction = False, True, 1
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
         return [1] * len(facts)
@@ -53,7 +53,8 @@ class MeanOfEntries(_Reduction):
 
 
 class Largest(_Reduction):
-    name, bend = "max", Curvature.CONVEX
+    name, bend, degree, ranks = "max", Curvature.CONVEX, 1, True
+    reduces = False  # every `always` takes its largest entry, even of one
 
     def value(self, x: Array) -> Array:
         return namespace(x).amax(flat(x), 1)
@@ -64,6 +65,7 @@ class Largest(_Reduction):
 
 class LogSumExp(_Reduction):
     name, bend, text = "log_sum_exp", Curvature.CONVEX, "log(sum(exp({0})))"
+    reduces = False
 
     def value(self, x: Array) -> Array:
         return Largest().value(x) - Largest().value(log_softmax(flat(x)))
@@ -77,6 +79,7 @@ class LogSumExp(_Reduction):
 
 class SumSquares(_Reduction):
     name, bend, formula = "sum_squares", Curvature.CONVEX, r"\Vert {0} \Vert ^2"
+    degree, distance = 2, True
 
     def value(self, x: Array) -> Array:
         return flat(x * x).sum(1)
@@ -103,6 +106,7 @@ class Norm(_Reduction):
     p: float
     name, bend, text = "norm", Curvature.CONVEX, "norm({0}, {self.p:g})"
     formula = r"\Vert {0} \Vert _{self.p:g}"
+    degree, distance = 1, True
 
     def value(self, x: Array) -> Array:
         return namespace(x).linalg.vector_norm(flat(x), ord=self.p, axis=1)
@@ -123,7 +127,7 @@ class Norm(_Reduction):
 
 
 class Softmax(Atom):
-    name, elementwise = "softmax", False
+    name, elementwise, probability = "softmax", False, True
 
     def check(self, shapes: Sequence[Shape]) -> None:
         if not shapes[0]:
@@ -149,6 +153,7 @@ Key = int | tuple[int | None, int | None, int | None]
 class Index(_Reduction):
     key: tuple[Key, ...]
     name, bend, text, formula = "index", Curvature.AFFINE, "{0}[{self.written}]", "{0} _{self.written}"
+    rearranges = True
 
     @property
     def written(self) -> str:
@@ -160,7 +165,7 @@ class Index(_Reduction):
         return ", ".join(map(part, self.key))
 
     def positions(self, shape: Shape) -> Array:
-        """Where the chosen entries lie in the flattened row."""
+        """Find where the chosen entries lie in the flattened row."""
         return self.value(np.arange(math.prod(shape)).reshape(1, *shape))[0]
 
     def check(self, shapes: Sequence[Shape]) -> None:
@@ -182,7 +187,7 @@ class Index(_Reduction):
 class Concat(_Reduction):
     """Join along the first axis of a row; a scalar counts as one entry."""
 
-    name, bend = "concat", Curvature.AFFINE
+    name, bend, rearranges, reduces = "concat", Curvature.AFFINE, True, False
 
     def check(self, shapes: Sequence[Shape]) -> None:
         if len({shape[1:] for shape in shapes}) > 1:

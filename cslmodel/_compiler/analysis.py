@@ -132,12 +132,10 @@ def first_unknown(root: Node, facts: Mapping[Node, Facts]) -> str:
     part = next(each for each in inside if facts[each].curvature is Curvature.UNKNOWN)
     if isinstance(part.op, ops.OfModel):
         return f"{describe(part)} is not linear in the parameters"
-    if isinstance(part.op, Atom) and part.op.step:
+    if part.op.step:
         return f"{describe(part)} is a step in the parameters"
-    if isinstance(part.op, Atom) and part.op.name == "kl_logits":
-        return (
-            f"{describe(part)} is not convex in the scores a and b, though its upper bound (a - b)**2 / 8 is"
-        )
+    if isinstance(part.op, Atom) and part.op.advice:
+        return f"{describe(part)} {part.op.advice}"
     if isinstance(part.op, ops.Noise | ops.Apply | ops.Perturbed | ops.Sup):
         return f"{describe(part)} has no known curvature"
     return f"{describe(part)} is neither convex nor concave by the rules of composition"

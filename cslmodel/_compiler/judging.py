@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cslmodel._atoms import Divide, Log, Logit, Power
 from cslmodel._atoms.arrays import Array
 from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._language.models import owners
@@ -172,9 +171,7 @@ def _crosses_pole(program: Program, evaluator: Evaluator, rows: Array) -> Array:
 def _singular_arguments(roots: Sequence[Node]) -> Iterator[Node]:
     """The trained arguments at whose 0 an atom, or its slope, is infinite."""
     for each in walk(roots):
-        is_root = isinstance(each.op, Power) and each.op.exponent < 1
-        is_singular = is_root or isinstance(each.op, Divide | Log | Logit)
-        if is_singular and (argument := each.args[-1]).smooth and not argument.perturbed:
+        if each.op.singular and (argument := each.args[-1]).smooth and not argument.perturbed:
             yield argument
 
 

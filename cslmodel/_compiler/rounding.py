@@ -57,7 +57,7 @@ def _margins(program: Program) -> Iterator[Node]:
             continue
         if isinstance(each.op, atoms.Compare) and each.op.relation != "==":
             margin = node(atoms.Subtract(), *each.args)
-        elif isinstance(each.op, atoms.Hinge | atoms.CrossEntropy | atoms.Argmax | atoms.Top):
+        elif each.op.classifies:
             margin = each.args[0]
         else:
             continue

@@ -24,6 +24,8 @@ def simplified(statement: Statement) -> Statement:
 
 def _simplest(old: Node, args: tuple[Node, ...]) -> Node | None:
     match old.op:
+        case atoms.Named():
+            return args[0]
         case atoms.Log():
             return _logarithm(args[0])
         case atoms.Multiply() if type(old.op) is atoms.Multiply and args[0] is args[1]:
@@ -49,7 +51,7 @@ def _simplest(old: Node, args: tuple[Node, ...]) -> Node | None:
 
 
 def _beside_one(of: Node) -> Node | None:
-    """The e of 1 + e or e + 1."""
+    """Find the e of 1 + e or e + 1."""
     if isinstance(of.op, atoms.Add):
         for one, other in (of.args, of.args[::-1]):
             if number(one) == 1:
@@ -73,7 +75,7 @@ def _logarithm(inner: Node) -> Node | None:
 
 
 def _threshold(value: Node, relation: str, limit: Node) -> Node | None:
-    """sigmoid(s) > p is s > logit(p), whose surrogate does not saturate twice."""
+    """Write sigmoid(s) > p as s > logit(p), whose surrogate does not saturate twice."""
     p = number(limit)
     if isinstance(value.op, atoms.Sigmoid) and value.trainable and p is not None and 0 < p < 1:
         return node(atoms.Compare(relation), value.args[0], constant(math.log(p / (1 - p))))

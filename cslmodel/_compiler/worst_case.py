@@ -11,8 +11,6 @@ from cslmodel import _atoms as atoms
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, constant, node, number, substitute, walk
 
-_RISING = atoms.Clip | atoms.Exp | atoms.Relu | atoms.Sigmoid | atoms.Softplus
-
 
 def exact_worst_case(op: ops.WorstCase, body: Node, moving: Node) -> Node | None:
     """An equal expression with no attack in it, if there is one."""
@@ -47,9 +45,7 @@ class _Span:
             return None
         if isinstance(op, atoms.CrossEntropy | atoms.Hinge) and inner is args[0]:
             return self._classification(body)
-        if (isinstance(op, atoms.Abs | atoms.Huber) or op == atoms.Power(2)) and (
-            reach := self._reach_of(inner)
-        ):
+        if op.even and (reach := self._reach_of(inner)):
             return node(op, node(atoms.Add(), node(atoms.Abs(), self._at_rest(inner)), reach))
         if _rises_with(body, inner) and (worst := self.convex_form(inner)):
             return node(op, *(worst if arg is inner else arg for arg in args))
@@ -119,6 +115,6 @@ def _other(of: Node, one: Node) -> Node:
 def _rises_with(of: Node, inner: Node) -> bool:
     if isinstance(of.op, atoms.Multiply):
         return (number(_other(of, inner)) or 0) > 0
-    return isinstance(of.op, _RISING | atoms.Add) or (
-        isinstance(of.op, atoms.Subtract) and inner is of.args[0]
-    )
+    if isinstance(of.op, atoms.Subtract):
+        return inner is of.args[0]
+    return isinstance(of.op, atoms.Atom) and of.op.elementwise and of.op.direction > 0 and not of.op.singular

@@ -130,9 +130,8 @@ def _worth_keeping(levels: tuple[ops.Level, ...], wanted: set[ops.Level]) -> tup
 
 def check_reductions(binding: Binding, roots: Sequence[Node]) -> None:
     """Reducing a single number changes nothing, and its author meant the hidden axis."""
-    reductions = atoms.Sum | atoms.MeanOfEntries | atoms.Norm | atoms.SumSquares | atoms.Index
-    for each in find(roots, reductions):
-        if binding.shapes[inner := each.args[0]]:
+    for each in walk(roots):
+        if not each.op.reduces or binding.shapes[inner := each.args[0]]:
             continue
         if inner.keys:
             raise ModelingError(
@@ -148,8 +147,7 @@ def check_reductions(binding: Binding, roots: Sequence[Node]) -> None:
 
 def check_label_domains(binding: Binding, roots: Sequence[Node]) -> None:
     """Look at every label before training does."""
-    for each in find(roots, atoms.Atom):
-        assert isinstance(each.op, atoms.Atom)
+    for each in walk(roots):
         label = None if each.op.label is None else each.args[each.op.label]
         if label is not None and label.static:
             shapes = [binding.shapes[arg] for arg in each.args]
@@ -176,11 +174,10 @@ def check_no_leak(binding: Binding, statement: Statement) -> None:
 
 def _scored(of: Node, in_objective: bool) -> Iterator[tuple[Node, Node]]:
     """Pairs of a prediction and its label. In a constraint, a difference may rightly be from a feature."""
-    op, pair = of.op, of.args
-    if in_objective and isinstance(op, atoms.Power | atoms.Abs | atoms.Huber | atoms.SumSquares | atoms.Norm):
-        pair = of.args[0].args if isinstance(of.args[0].op, atoms.Subtract) else ()
-    elif not isinstance(op, atoms.CrossEntropy | atoms.Hinge | atoms.Pinball | atoms.Top):
-        pair = of.args if in_objective and isinstance(op, atoms.Xor) else ()
+    is_distance = in_objective and of.op.distance
+    pair = of.args if of.op.loss or is_distance else ()
+    if is_distance and isinstance(of.args[0].op, atoms.Subtract):
+        pair = of.args[0].args
     for score, label in (pair, pair[::-1]) if len(pair) == 2 else ():
         if score.trainable and label.static:
             yield score, label

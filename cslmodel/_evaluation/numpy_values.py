@@ -165,7 +165,7 @@ def _atom(of: Node, op: atoms.Atom, args: Sequence[Value]) -> Array:
     ):
         return squeezed(args[0] @ args[1][0])
     # Picking and joining keep whole numbers whole, for the sake of embeddings.
-    values = [dense(arg) if isinstance(op, atoms.Index | atoms.Concat) else floats(arg) for arg in args]
+    values = [dense(arg) if op.rearranges else floats(arg) for arg in args]
     if isinstance(op, atoms.Compare):
         # A float32 column holds 0.1 as the nearest float32, which must count as 0.1 for <= as it does for ==.
         for column, limit in ((0, 1), (1, 0)):

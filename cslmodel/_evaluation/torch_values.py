@@ -113,7 +113,7 @@ class Interpreter:
     def _step(self, of: Node, args: Sequence[Tensor], setting: Setting, *, soften: bool) -> Tensor:
         op, dtype = of.op, setting.dtype
         if isinstance(op, atoms.Atom):
-            if not isinstance(op, atoms.Index | atoms.Concat):
+            if not op.rearranges:
                 args = [arg if arg.dtype == dtype else arg.to(dtype) for arg in args]
             if not soften:
                 return op(*args)

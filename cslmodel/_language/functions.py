@@ -20,7 +20,7 @@ from .printing.text import describe
 Operand = Expr | float
 
 
-def _call(atom: atoms.Atom, *args: Operand) -> Expr:
+def call(atom: atoms.Atom, *args: Operand) -> Expr:
     return Expr(nodes.node(atom, *map(as_node, args)))
 
 
@@ -29,7 +29,7 @@ def _scores(name: str, *scores: Operand) -> None:
         inner = as_node(score)
         while isinstance(inner.op, atoms.Index | atoms.Clip):
             inner = inner.args[0]
-        if inner.event or isinstance(inner.op, atoms.Sigmoid | atoms.Softmax):
+        if inner.event or inner.op.probability:
             raise ModelingError(
                 f"{name} takes raw scores, but {describe(inner)} is {'an event' if inner.event else 'a probability'}. "
                 "Pass the model's output itself, before any label."
@@ -71,42 +71,42 @@ def apply(fn: Callable[..., Any], *args: Operand, name: str | None = None) -> Ex
 
 def exp(e: Operand) -> Expr:
     """The exponential of each entry."""
-    return _call(atoms.Exp(), e)
+    return call(atoms.Exp(), e)
 
 
 def log(e: Operand) -> Expr:
     """The natural logarithm of each entry."""
-    return _call(atoms.Log(), e)
+    return call(atoms.Log(), e)
 
 
 def sqrt(e: Operand) -> Expr:
     """The square root of each entry."""
-    return _call(atoms.Power(0.5), e)
+    return call(atoms.Power(0.5), e)
 
 
 def sigmoid(e: Operand) -> Expr:
     """1 / (1 + exp(-e)): the probability that a binary score stands for."""
-    return _call(atoms.Sigmoid(), e)
+    return call(atoms.Sigmoid(), e)
 
 
 def logit(e: Operand) -> Expr:
     """log(e / (1 - e)): the score that a probability stands for."""
-    return _call(atoms.Logit(), e)
+    return call(atoms.Logit(), e)
 
 
 def softmax(e: Operand) -> Expr:
     """The probabilities that a vector of scores stands for."""
-    return _call(atoms.Softmax(), e)
+    return call(atoms.Softmax(), e)
 
 
 def softplus(e: Operand) -> Expr:
     """log(1 + exp(e))."""
-    return _call(atoms.Softplus(), e)
+    return call(atoms.Softplus(), e)
 
 
 def relu(e: Operand) -> Expr:
     """The positive part of each entry."""
-    return _call(atoms.Relu(), e)
+    return call(atoms.Relu(), e)
 
 
 def argmax(e: Operand) -> Expr:
@@ -126,9 +126,9 @@ def minimum(a: Operand, b: Operand, *more: Operand) -> Expr:
 
 
 def _tree(atom: atoms.Atom, args: Sequence[Any]) -> Expr:
-    """A balanced tree, so that many arguments stay shallow."""
+    """Build a balanced tree, so that many arguments stay shallow."""
     half = len(args) // 2
-    return _call(atom, _tree(atom, args[:half]), _tree(atom, args[half:])) if half else args[0]
+    return call(atom, _tree(atom, args[:half]), _tree(atom, args[half:])) if half else args[0]
 
 
 def clip(e: Operand, low: Operand | None = None, high: Operand | None = None) -> Expr:
@@ -140,7 +140,7 @@ def clip(e: Operand, low: Operand | None = None, high: Operand | None = None) ->
     top = math.inf if high is None or high == math.inf else finite(high, "The high end of clip")
     if bottom > top:
         raise ModelingError(f"clip needs low <= high, but got {low!r} and {high!r}.")
-    return _call(atoms.Clip(bottom, top), e)
+    return call(atoms.Clip(bottom, top), e)
 
 
 def where(event: Expr, a: Operand | str, b: Operand | str) -> Expr:
@@ -158,51 +158,51 @@ def concat(*parts: Operand | Sequence[Operand]) -> Expr:
     joined: Sequence[Any] = parts[0] if len(parts) == 1 and isinstance(parts[0], list | tuple) else parts
     if not joined:
         raise ModelingError("concat needs at least one expression.")
-    return _call(atoms.Concat(), *joined)
+    return call(atoms.Concat(), *joined)
 
 
 def sum(e: Operand | Sequence[Operand]) -> Expr:
     """The sum of the entries within a row, or of a list of expressions. For a mean over rows use `E`."""
     if isinstance(e, Sequence) and not isinstance(e, str):
         return Expr(as_node(functools.reduce(operator.add, e) if e else 0))
-    return _call(atoms.Sum(), e)
+    return call(atoms.Sum(), e)
 
 
 def mean(e: Operand) -> Expr:
     """The mean of the entries within a row. For a mean over rows use `E`."""
-    return _call(atoms.MeanOfEntries(), e)
+    return call(atoms.MeanOfEntries(), e)
 
 
 def sum_squares(e: Operand) -> Expr:
     """The sum of the squared entries within a row."""
-    return _call(atoms.SumSquares(), e)
+    return call(atoms.SumSquares(), e)
 
 
 def norm(e: Operand, p: float | str = 2) -> Expr:
     """The norm of the entries within a row, for `p` of 1, 2 or "inf"."""
     if p not in (1, 2, "inf", math.inf):
         raise ModelingError(f"norm takes p = 1, 2 or 'inf', not {p!r}. For another, write sum(abs(e) ** p).")
-    return _call(atoms.Norm(float(p)), e)
+    return call(atoms.Norm(float(p)), e)
 
 
 def huber(e: Operand, threshold: float = 1.0) -> Expr:
     """e^2 / 2 where abs(e) <= threshold, continued by straight lines. This is half of CVXPY's `huber`."""
     if finite(threshold, "The threshold of huber") <= 0:
         raise ModelingError(f"The threshold of huber must be positive, but is {threshold!r}.")
-    return _call(atoms.Huber(float(threshold)), e)
+    return call(atoms.Huber(float(threshold)), e)
 
 
 def hinge_loss(score: Operand, label: Operand) -> Expr:
     """The hinge loss. The label is an event, or 0 or 1, for one score; a class number for a vector of them."""
     _scores("hinge_loss", score)
-    return _call(atoms.Hinge(), score, label)
+    return call(atoms.Hinge(), score, label)
 
 
 def pinball_loss(prediction: Operand, target: Operand, quantile: float = 0.5) -> Expr:
     """The loss of quantile regression: `quantile` per unit too low, and `1 - quantile` per unit too high."""
     if not 0 < finite(quantile, "quantile") < 1:
         raise ModelingError(f"quantile must lie strictly between 0 and 1, but is {quantile!r}.")
-    return _call(atoms.Pinball(float(quantile)), prediction, target)
+    return call(atoms.Pinball(float(quantile)), prediction, target)
 
 
 def cross_entropy(score: Operand, label: Operand) -> Expr:
@@ -218,16 +218,16 @@ def cross_entropy(score: Operand, label: Operand) -> Expr:
     cross_entropy(model(x), y == 'yes')
     """
     _scores("cross_entropy", score)
-    return _call(atoms.CrossEntropy(), score, label)
+    return call(atoms.CrossEntropy(), score, label)
 
 
 def kl_logits(a: Operand, b: Operand) -> Expr:
     """KL(p_a || p_b), between the distributions that two scores stand for."""
     _scores("kl_logits", a, b)
-    return _call(atoms.KullbackLeibler(), a, b)
+    return call(atoms.KullbackLeibler(), a, b)
 
 
 def entropy_logits(score: Operand) -> Expr:
     """The entropy of the distribution that a score stands for, in nats."""
     _scores("entropy_logits", score)
-    return _call(atoms.Entropy(), score)
+    return call(atoms.Entropy(), score)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cslmodel._atoms import Add, And, Atom, Index, Op, Or, Subtract
+from cslmodel._atoms import Add, And, Index, Op, Or, Subtract
 from cslmodel._errors import ModelingError
 
 from . import ops
@@ -54,7 +54,7 @@ _interned: weakref.WeakValueDictionary[tuple[Op, tuple[Node, ...]], Node] = weak
 
 
 def node(op: Op, *args: Node) -> Node:
-    """The one node that applies `op` to `args`."""
+    """Give the one node that applies `op` to `args`."""
     found = _interned.get((op, args))
     return found if found is not None else _interned.setdefault((op, args), _build(op, args))
 
@@ -83,7 +83,7 @@ def _build(op: Op, args: tuple[Node, ...]) -> Node:
     distribution = _distribution(op, args)
     own = isinstance(op, ops.Parameter) or (isinstance(op, ops.OfModel) and op.model.trainable)
     trainable = own or any(arg.trainable for arg in args)
-    step = isinstance(op, ops.IsIn | ops.Codes) or (isinstance(op, Atom) and op.step)
+    step = isinstance(op, ops.IsIn | ops.Codes) or op.step
     inherits_event = isinstance(op, Index | ops.WorstCase | ops.Assigned) and args[0].event
     # Long chains of sums and of logic are walked in a loop, so they do not count as nesting.
     chain = (
@@ -107,7 +107,7 @@ def _build(op: Op, args: tuple[Node, ...]) -> Node:
         or (not isinstance(op, ops.WorstCase) and any(arg.perturbed for arg in args)),
         smooth=own or (not step and any(arg.smooth for arg in args)),
         stepped=any(arg.stepped or (step and (arg.trainable or arg.perturbed)) for arg in args),
-        event=isinstance(op, ops.IsIn) or (isinstance(op, Atom) and op.event) or inherits_event,
+        event=isinstance(op, ops.IsIn) or op.event or inherits_event,
         nesting=nesting,
     )
 
@@ -181,7 +181,7 @@ def substitute(root: Node, old: Node, new: Node) -> Node:
 
 
 def moved(root: Node, distribution: str, draws: ops.Draws) -> Node:
-    """The same expression on another distribution's rows."""
+    """Move an expression to another distribution's rows."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node | None:
         if isinstance(old.op, ops.Reads):

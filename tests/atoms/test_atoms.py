@@ -43,7 +43,10 @@ FORMULAS = [
 def test_value_and_derivatives(atom, others, formula, reach):
     points = np.concatenate([POINTS, -reach * POINTS]) if reach else POINTS
     args = [points, *(np.full_like(points, other) for other in others)]
-    for order, found in enumerate([atom(*args), *atom.derivatives(*args)]):
+    for order, found in [
+        (0, atom(*args)),
+        *enumerate(atom.derivatives(*args) if atom.differentiable else ()),
+    ]:
         expected = [float(formula.diff(x, order).subs(x, point)) for point in points]
         np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
 

@@ -1,4 +1,4 @@
-"""Seeded random expressions: NumPy, torch and CVXPY agree, and every claim of the analysis is put to the test."""
+"""Seeded random expressions: NumPy, torch, CVXPY and Newton agree, and every claim of the analysis is tested."""
 
 import numpy as np
 import pytest
@@ -17,6 +17,11 @@ from cslmodel._models.torch_modules import to_module
 from cslmodel._workflows.solving import prepare
 from cslmodel.backends._cvxpy.scaling import frame_at
 from cslmodel.backends._cvxpy.translation import Translation
+from cslmodel.backends._newton.derivatives.formulas import Smoothing
+from cslmodel.backends._newton.derivatives.stages import Sampling
+from cslmodel.backends._newton.derivatives.system import Point
+from cslmodel.backends._newton.translate import translation as newton
+from cslmodel.backends._newton.translate.acceptance import refusal
 
 D, ROWS = csl.Distribution(), 7
 f, g, t = csl.Linear(name="f"), csl.Linear(3, name="g"), csl.Variable("t")
@@ -145,6 +150,21 @@ def cvxpy_form(root, program, values):
     return form
 
 
+def check_newton(program, values, expected, rng):
+    """The value is exact, and the derivatives of the smooth stand-in match its finite differences."""
+    assert refusal(program) is None
+    translation = newton.Translation(program)
+    system, one = translation.system([]), np.ones(1)
+    theta, direction = translation.layout.vector(values, system.size), rng.normal(size=system.size)
+    assert Point(system, theta, Smoothing(counting=True)).values[0] == pytest.approx(expected, 1e-9, 1e-10)
+    smoothing = Smoothing(dict.fromkeys(system.kinks, 0.3))
+    point, ahead, behind = (Point(system, theta + h * direction, smoothing) for h in (0, 1e-6, -1e-6))
+    slope, bend = ahead.values[0] - behind.values[0], ahead.gradient(one) - behind.gradient(one)
+    size = 1e-6 * (1 + abs(expected))
+    assert point.gradient(one) @ direction == pytest.approx(slope / 2e-6, 1e-4, size)
+    assert point.hessian_product(one, Sampling(), direction) == pytest.approx(bend / 2e-6, 1e-4, size)
+
+
 @pytest.mark.parametrize("index", range(len(SCALARS)))
 def test_values_agree_and_claims_hold(index):
     rng, checked = np.random.default_rng(index), 0
@@ -165,6 +185,7 @@ def test_values_agree_and_claims_hold(index):
         np.testing.assert_allclose(
             torch_value(root, binding, values), a[0], 1e-9, 1e-10, err_msg=str(expression)
         )
+        check_newton(program, values, a[0].mean(), np.random.default_rng(depth))
         facts, slack = program.facts[root], 1e-9 * (1 + abs(a) + abs(b))
         for known in (facts.range, population_facts(binding, [root], fixed=False)[root].range):
             assert (known.low - slack <= a).all() and (a <= known.high + slack).all(), expression

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeAlias, TypeVar
 
-from cslmodel._atoms import Atom, Not
+from cslmodel._atoms import Atom, Named, Not
 
 from .. import ops
 from ..nodes import Node, find, mean_parts, walk
@@ -60,7 +60,7 @@ class Renderer(Generic[Rendered]):
             self.rendered[each] = self.shortened(each, self.render(self.phrases[each]))
 
     def phrase(self, node: Node) -> Phrase:
-        if not isinstance(atom := node.op, Atom):
+        if not isinstance(atom := node.op, Atom) or isinstance(atom, Named):
             return _phrase(node, self.features)
         inner = self.phrases[node.args[0]]
         if isinstance(atom, Not) and inner.precedence == COMPARISON:
@@ -128,7 +128,10 @@ def _phrase(node: Node, features: Mapping[ops.Encoding, str]) -> Phrase:
         case ops.Apply(name=name):
             return Phrase("{0}({1})", [name, args])
         case ops.Mean():
-            return _mean(node)
+            letter = "P" if args[0].event else "E"
+            return _statistic(Phrase(letter, [], rf"\{letter}"), "[{0}]", args[0], node)
+        case Named(title, settings):
+            return _statistic(title, "({0})", [*(each.args[0] for each in args[1:]), *settings], args[1])
         case ops.Perturbed():
             return Phrase("{0} + delta", args, r"{0} + \delta", SUM)
         case ops.WorstCase(radius, norm):
@@ -145,12 +148,11 @@ def _level(level: ops.Level) -> Phrase:
     return Phrase("{0}", [repr(level), shown], "{1}")
 
 
-def _mean(node: Node) -> Phrase:
-    value, condition, keys = mean_parts(node)
-    letter, table = "P" if value.event else "E", str(value.distribution)
-    head = Phrase(letter, [], rf"\{letter}")
-    if table != "data":
-        head = Phrase("{0}_{1}", [head, table], "{0} _{1}")
-    text = ("{0}[{1} given {2}]" if condition else "{0}[{1}]") + (".by({3})" if keys else "")
-    formula = "{0}[{1} given {4}]" if condition or keys else "{0}[{1}]"
-    return Phrase(text, [head, value, condition or [], keys, node.args[1:]], formula)
+def _statistic(head: Field, brackets: str, operands: Field, mean: Node) -> Phrase:
+    """Write a statistic with the distribution, the condition and the keys of one of its means."""
+    value, condition, keys = mean_parts(mean)
+    if value.distribution != "data":
+        head = Phrase("{0}_{1}", [head, str(value.distribution)], "{0} _{1}")
+    text = brackets.format("{1} given {2}" if condition else "{1}") + (".by({3})" if keys else "")
+    formula = brackets.format("{1} given {4}" if condition or keys else "{1}")
+    return Phrase("{0}" + text, [head, operands, condition or [], keys, mean.args[1:]], "{0}" + formula)

@@ -23,7 +23,7 @@ def summands(value: Node) -> set[Node]:
 
     def linear_in(node: Node) -> list[Node]:
         per_row = [arg for arg in node.args if arg.distribution]
-        is_sum = isinstance(node.op, atoms.Add | atoms.Subtract | atoms.Negate | atoms.Not | atoms.Index)
+        is_sum = isinstance(node.op, atoms.Atom) and (node.op.bend.affine or node.op == atoms.Not())
         is_multiple = isinstance(node.op, atoms.Multiply | atoms.Divide) and len(per_row) == 1
         return per_row if is_sum or is_multiple else []
 

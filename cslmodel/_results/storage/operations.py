@@ -111,6 +111,7 @@ OPERATIONS: dict[str, Operation] = {
     "spread": _operation(ops.Spread, 1),
     "lowest": _operation(ops.Lowest, 1),
     "highest": _operation(ops.Highest, 1),
+    "named": _operation(atoms.Named, 2, _ANY, title=TEXT, settings=listed(FINITE)),
     "perturbed": _operation(ops.Perturbed, 1),
     "worst_case": _operation(
         ops.WorstCase,

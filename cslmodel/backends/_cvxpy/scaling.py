@@ -12,7 +12,7 @@ from cslmodel._data import Design
 from cslmodel._evaluation.values import Value, floats
 from cslmodel._language import ops
 from cslmodel._language.models import owners
-from cslmodel._language.nodes import find, walk
+from cslmodel._language.nodes import walk
 from cslmodel._models.parameters import Parameters, zeroed
 
 _SAMPLE_ROWS = 2000
@@ -77,8 +77,11 @@ def _steps(program: Program, judgement: Judgement) -> dict[str, float]:
         if size > 0:
             steps[name] = max(steps.get(name, 0), size)
 
-    for each in find(program.statement.roots, atoms.Add | atoms.Subtract | atoms.Pinball):
-        for moving, target in (each.args, each.args[::-1]):
+    for each in walk(program.statement.roots):
+        in_one_unit = isinstance(each.op, atoms.Add | atoms.Subtract) or (
+            each.op.loss and each.op.label is None
+        )
+        for moving, target in (each.args, each.args[::-1]) if in_one_unit else ():
             if isinstance(moving.op, ops.Call | ops.Parameter) and target.static and target.distribution:
                 reach(
                     owners([moving])[-1].name,

@@ -24,10 +24,6 @@ from cslmodel._models.protocol import Fitted
 from .scaling import Frame, column_moments, typical
 
 Expression = Any  # a CVXPY expression, or a NumPy array where it is constant
-#: f(c x) = c f(x) for c > 0.
-_HOMOGENEOUS = (
-    atoms.Abs | atoms.Relu | atoms.Maximum | atoms.Minimum | atoms.Pinball | atoms.Norm | atoms.Largest
-)
 #: A logistic loss below this is as good as 0.
 _FLAT = 1e-8
 
@@ -121,14 +117,9 @@ class Translation:
         if isinstance(op, atoms.Softplus | atoms.CrossEntropy) and of.distribution and not facts[0].shape:
             return self._logistic(of, args, rows)
         # Each of these brings variables of the solver's own, which must be near 1 like the rest.
-        if isinstance(op, atoms.Power | atoms.SumSquares):
-            unit = self._unit(of.args[0], rows)
-            return unit ** getattr(op, "exponent", 2) * op.cvxpy(cp, [args[0] / unit], facts)
-        if isinstance(op, _HOMOGENEOUS):
-            unit = max(
-                self._unit(arg, rows) for arg in of.args if not arg.static or isinstance(op, atoms.Pinball)
-            )
-            return unit * op.cvxpy(cp, [arg / unit for arg in args], facts)
+        if op.degree is not None:
+            unit = max(self._unit(arg, rows) for arg in of.args if not arg.static or op.loss)
+            return unit**op.degree * op.cvxpy(cp, [arg / unit for arg in args], facts)
         if isinstance(op, atoms.Log):
             unit = self._unit(of.args[0], rows)
             return math.log(unit) + op.cvxpy(cp, [args[0] / unit], facts)

@@ -99,8 +99,7 @@ def _through(
     total = sum(signs[arg] for arg in args)
     are_scores = all(each.curvature.affine for each in facts)
     if any(facts[index].shape for index in moving):
-        compares = isinstance(atom, atoms.Argmax | atoms.Top | atoms.SameTop | atoms.Hinge | atoms.Largest)
-        return sum(facts[index].size for index in moving) ** 2 if compares and are_scores else math.inf
+        return sum(facts[index].size for index in moving) ** 2 if atom.ranks and are_scores else math.inf
     continuous = [index for index in moving if not args[index].event]
     if not continuous or isinstance(atom, atoms.Where | atoms.Maximum | atoms.Minimum):
         return total

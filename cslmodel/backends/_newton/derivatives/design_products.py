@@ -20,10 +20,19 @@ from ..arrays import Array, Indices, Matrix, compact, dense
 Rows: TypeAlias = slice | Indices
 
 _COPIED_CELLS = 2_000_000  # up to 16 MB, one encoded copy is worth its faster products
-_MANY_LEVELS = 200
+_MANY_LEVELS = 200  # from here a column's patterns are sparse, and its block of the Hessian is kept diagonal
 _BUNDLE_CELLS = 512  # keeps the cross table of two bundles in cache
-_DENSE_TABLE = 1 << 18
+_DENSE_TABLE = 1 << 18  # cells; a larger cross table is mostly empty, and is kept sparse
 _SMALL_PRODUCT = 900_000  # OpenBLAS multiplies without repacking its operands up to a million terms
+_CACHED_CELLS = 1 << 16  # 512 kB, which a second-level cache holds
+_PIECE = 1024  # rows encoded at once: enough to hide Python's overhead, few enough to stay in cache
+_LIGHT_PIECE = 4 * _PIECE  # for a pass that does little with each row
+_FEWEST_ACROSS = 4  # a thinner strip of columns wastes the processor's vector units
+_WIDE = 8  # numbers in a row, a cache line; wider blocks are copied in their own order
+_SYMMETRIC_WIDTH = 40  # from here, half the products repay the square roots of the weights
+_SPARSE_SHARE = 1 / 8  # of the rows; gathering fewer beats reading them all
+_SAMPLED_ROWS = 500  # give a column's size to a few per cent
+_MOST_OFFSET = 1e3  # in deviations; centring after a sum loses three digits at most
 
 
 class Block(NamedTuple):
@@ -74,7 +83,7 @@ class Columns:
         return cls(Design((len(values), width), (block,) if width else (), ()), intercept=intercept)
 
     def product(self, weights: Array) -> Array:
-        """`X @ weights`."""
+        """Compute `X @ weights`."""
         if not weights.any():
             return np.zeros(self.length)
         if self._copy is not None:
@@ -91,7 +100,7 @@ class Columns:
         return total
 
     def weighted_sums(self, weights: Array) -> Array:
-        """`weights @ X`, for a few rows of weights."""
+        """Compute `weights @ X`, for a few rows of weights."""
         sums = np.empty((len(weights), self.width))
         if self._copy is not None:
             sums[:, self._numeric] = _left_product(weights, self._copy)
@@ -141,14 +150,18 @@ class Columns:
     def sizes(self) -> Array:
         """A typical entry of each column: 1 for a level, and the root mean square of a number."""
         sizes = np.ones(self.width)
-        sizes[self._numeric] = np.sqrt(self._mean_squares(slice(None, None, max(1, self.length // 500))))
-        if self.length >= 1000 and not sizes.all():  # the sample may have missed a column's few entries
+        sizes[self._numeric] = np.sqrt(
+            self._mean_squares(slice(None, None, max(1, self.length // _SAMPLED_ROWS)))
+        )
+        if (
+            self.length >= 2 * _SAMPLED_ROWS and not sizes.all()
+        ):  # the sample may have missed a column's few entries
             sizes[self._numeric] = np.sqrt(self._mean_squares(slice(None)))
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
     def ordinary_sizes(self) -> Array:
-        """Like `sizes`, but of the usual entries, which wild rows do not move."""
+        """The size of each column's usual entries, which wild rows do not move."""
         sizes = np.ones(self.width)
         for block in self._blocks:
             if not _is_ones(block):
@@ -161,12 +174,13 @@ class Columns:
         return np.isin(np.arange(self.width), self._numeric[: self.numeric_width - self.has_intercept])
 
     def gross_product(self, weights: Array) -> Array:
-        """`product` if no term cancelled another, centring included, which sets each row's rounding."""
+        """The size of `product` if no term cancelled another, centring included, which sets each row's rounding."""
         weights, total = np.abs(weights), np.zeros(self.length)
         for block in self._blocks:
             scaled = weights[block.positions] / block.scale
-            for start in range(0, self.length, 4096):
-                total[start : start + 4096] += np.abs(block.values[start : start + 4096]) @ scaled
+            for start in range(0, self.length, _LIGHT_PIECE):
+                part = slice(start, start + _LIGHT_PIECE)
+                total[part] += np.abs(block.values[part]) @ scaled
             total += np.abs(block.mean) @ scaled
         for bundle in self._bundles:
             total += (bundle.patterns @ weights[bundle.positions]).take(bundle.codes)
@@ -174,7 +188,7 @@ class Columns:
 
     def _mean_squares(self, rows: slice) -> Array:
         chosen = np.arange(*rows.indices(self.length))
-        squares = [np.einsum("ij,ij->j", x, x) for _, x in self._pieces(chosen, 1024)]
+        squares = [np.einsum("ij,ij->j", x, x) for _, x in self._pieces(chosen, _PIECE)]
         return np.sum(squares, axis=0) / len(chosen)
 
     def _numbers(self, rows: Rows) -> Array:
@@ -182,7 +196,9 @@ class Columns:
         if self._copy is not None:
             return _take_rows(self._copy, rows)
         height = len(range(*rows.indices(self.length)) if isinstance(rows, slice) else rows)
-        by_rows = any(block.values.flags.c_contiguous and len(block.positions) > 8 for block in self._blocks)
+        by_rows = any(
+            block.values.flags.c_contiguous and len(block.positions) > _WIDE for block in self._blocks
+        )
         numbers = np.empty((height, len(self._numeric)), order="C" if by_rows else "F")
         start = 0
         for block in self._blocks:
@@ -201,13 +217,17 @@ class Columns:
     def _numeric_gram(self, other: "Columns", weights: Array, rows: Rows) -> Array:
         width = max(self.numeric_width, 1)
         gram = np.zeros((self.numeric_width, other.numeric_width))
-        if other is self and width > 40 and (weights.min(initial=0) >= 0 or weights.max(initial=0) <= 0):
+        if (
+            other is self
+            and width > _SYMMETRIC_WIDTH
+            and (weights.min(initial=0) >= 0 or weights.max(initial=0) <= 0)
+        ):
             roots = np.sqrt(np.abs(weights))  # a matrix times its own transpose takes half the work
-            for part, numbers in self._pieces(rows, max(1024, width)):
+            for part, numbers in self._pieces(rows, max(_PIECE, width)):
                 scaled = numbers * roots[part, None]
                 gram += scaled.T @ scaled
             return gram if weights.min(initial=0) >= 0 else -gram
-        height = max(_SMALL_PRODUCT // (width * max(other.numeric_width, 1)), 512, width)
+        height = max(_SMALL_PRODUCT // (width * max(other.numeric_width, 1)), _PIECE // 2, width)
         partners = None if other is self else other._pieces(rows, height)
         for part, numbers in self._pieces(rows, height):
             gram += (numbers * weights[part, None]).T @ (numbers if partners is None else next(partners)[1])
@@ -217,7 +237,7 @@ class Columns:
         if self._copy is not None:
             return _members(codes, count, weights) @ self._copy_by_rows[rows]
         sums = np.zeros((count, self.numeric_width))
-        for part, numbers in self._pieces(rows, max(4096, count)):
+        for part, numbers in self._pieces(rows, max(_LIGHT_PIECE, count)):
             sums += _members(codes[part], count, weights[part]) @ numbers
         return sums
 
@@ -252,29 +272,29 @@ def _left_product(weights: Array, values: Array) -> Array:
     height = _SMALL_PRODUCT // (len(weights) * max(width, 1))
     if len(weights) == 1 or height >= length:
         return weights @ values
-    if height >= 1000:
+    if height >= _PIECE:
         parts = (slice(start, start + height) for start in range(0, length, height))
         return np.sum([weights[:, part] @ values[part] for part in parts], axis=0)
     across = _SMALL_PRODUCT // (len(weights) * length)
-    if values.flags.f_contiguous and across >= 4:
+    if values.flags.f_contiguous and across >= _FEWEST_ACROSS:
         return np.hstack([weights @ values[:, start : start + across] for start in range(0, width, across)])
     return np.stack([row @ values for row in weights]) if len(weights) == 2 else weights @ values
 
 
 def _row_product(weights: Array, values: Array) -> Array:
     """Reading the matrix is all of the cost, so a mean over a small group reads only its own rows."""
-    if 8 * np.count_nonzero(weights) > len(weights):
+    if np.count_nonzero(weights) > _SPARSE_SHARE * len(weights):
         return weights @ values
-    rows, height = np.flatnonzero(weights), max(1, (1 << 16) // values.shape[1])
+    rows, height = np.flatnonzero(weights), max(1, _CACHED_CELLS // values.shape[1])
     parts = (rows[start : start + height] for start in range(0, len(rows), height))
     return sum((weights[part] @ values.take(part, axis=0) for part in parts), np.zeros(values.shape[1]))
 
 
 def _block_sums(weights: Array, totals: Array, block: NumericBlock) -> Array:
     # Subtracting the mean afterwards saves a pass, and loses log10(|mean| / scale) digits.
-    if block.values.dtype == np.float64 and np.all(np.abs(block.mean) <= 1e3 * block.scale):
+    if block.values.dtype == np.float64 and np.all(np.abs(block.mean) <= _MOST_OFFSET * block.scale):
         return (_left_product(weights, block.values) - totals * block.mean) / block.scale
-    height = max(256, (1 << 16) // len(block.positions))
+    height = max(_PIECE // 4, _CACHED_CELLS // len(block.positions))
     parts = (slice(start, start + height) for start in range(0, len(block.values), height))
     return sum(weights[:, part] @ (block.values[part] - block.mean) for part in parts) / block.scale
 

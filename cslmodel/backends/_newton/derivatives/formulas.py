@@ -12,6 +12,9 @@ from typing import TypeAlias
 from ..arrays import Array, Values, accumulate, times
 from .functions import Absolute, Expansion, Function, Step
 
+#: The relative error of a computed slope: a few epsilons.
+_ROUNDING = 1e-15
+
 
 @dataclass(frozen=True, eq=False)
 class Input:
@@ -66,7 +69,7 @@ class Smoothing:
 
 
 def in_order(outputs: Sequence[Scalar]) -> list[Scalar]:
-    """Everything that the outputs read, each after its arguments."""
+    """List all that the outputs read, each after its arguments."""
     order: dict[Scalar, None] = {}
     stack = [(output, False) for output in outputs]
     while stack:
@@ -104,14 +107,14 @@ class Evaluation:
         return self._forward(self._slopes)
 
     def gross(self, node: Scalar) -> Values:
-        """What a sum would be if no term cancelled another."""
+        """The size that a sum would have if no term cancelled another."""
         if not isinstance(node, Combination):
             return abs(self.values[node])
         terms = zip(node.coefficients, node.arguments, strict=True)
         return sum((abs(times(c, self.values[argument])) for c, argument in terms), abs(node.offset))
 
     def gradient_sizes(self) -> dict[Scalar, dict[int, Values]]:
-        """What `gradients` would be if no term cancelled another."""
+        """The size that `gradients` would have if no term cancelled another."""
         return self._forward({node: list(map(abs, slopes)) for node, slopes in self._slopes.items()})
 
     def _forward(self, slopes: Mapping[Scalar, Sequence[Values]]) -> dict[Scalar, dict[int, Values]]:
@@ -170,7 +173,7 @@ class Evaluation:
         foreseen = sum((1 + (a != b)) * curvature * moves[a] * moves[b] for (a, b), curvature in curvatures)
         slopes = list(zip(self._slopes[node], other._slopes[node], moves, strict=True))
         found = sum((after - before) * move for before, after, move in slopes)
-        return abs(foreseen), abs(found), 1e-15 * sum(abs(before * move) for before, _, move in slopes)
+        return abs(foreseen), abs(found), _ROUNDING * sum(abs(before * move) for before, _, move in slopes)
 
     def slope_changes(self, node: Application, other: "Evaluation") -> dict[int, Values]:
         """The change in a function's slope in each input that its curvature foresees, on the way to `other`."""

@@ -9,9 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from cslmodel._atoms import Atom, Log, Power
+from cslmodel._atoms import Atom, Log, Softplus
 
 from ..arrays import Array, Values
+
+#: Of a kink's width. A norm's dual is divided by the norm, which is taken to be at least this, so never 0.
+_LEAST_LENGTH = 1e-3
 
 
 class Expansion(NamedTuple):
@@ -46,17 +49,6 @@ def reciprocal(u: Values) -> Expansion:
     return Expansion(value, (-value * value,), lambda: {(0, 0): 2.0 * value**3})
 
 
-def softplus(u: Values) -> Expansion:
-    """log(1 + exp(u)), accurate in both tails, from one exponential."""
-    tail = np.exp(-np.abs(u))
-    value = np.log1p(tail)
-    value += np.maximum(u, 0.0)
-    larger = 1.0 / (1.0 + tail)
-    slope = np.maximum(tail, u >= 0)
-    slope *= larger
-    return Expansion(value, (slope,), lambda: {(0, 0): tail * larger * larger})
-
-
 def sigmoid(u: Values, width: float = 1.0) -> Expansion:
     half = 0.5 * np.tanh(u * (0.5 / width))
     slope = (0.25 - half * half) / width
@@ -83,14 +75,16 @@ def log_sum_exp(*scores: Values) -> Expansion:
 
 @dataclass(frozen=True)
 class OfAtom:
-    """A smooth atom of one argument, which knows its own derivatives."""
+    """A smooth atom, which knows its own derivatives. Any arguments after the first are data."""
 
     atom: Atom
 
-    def __call__(self, u: Values) -> Expansion:
-        derivatives = self.atom.derivatives(u)
-        assert derivatives is not None
-        return Expansion(self.atom.value(u), derivatives[:1], lambda: {(0, 0): derivatives[1]})
+    def __call__(self, u: Values, *data: Values) -> Expansion:
+        value, slope, curvature = self.atom.derivatives(u, *data)
+        return Expansion(value, (slope, *[0.0] * len(data)), lambda: {(0, 0): curvature})
+
+
+softplus = OfAtom(Softplus())
 
 
 @dataclass(frozen=True)
@@ -100,7 +94,7 @@ class Step:
     strict: bool
 
     def margin(self, *arguments: Values) -> Values:
-        """How far each row is from changing sides."""
+        """The distance of each row from changing sides."""
         return arguments[0]
 
     def exact(self, *arguments: Values) -> Values:
@@ -194,7 +188,11 @@ class Length(Absolute):
 
     def expand(self, u: Values, width: float, dual: Array | None) -> Expansion:
         radius = self.radius(u, width)
-        lag = 1.0 if dual is None else np.maximum(dual, 0.0) * radius / np.maximum(np.sqrt(u), 1e-3 * width)
+        lag = (
+            1.0
+            if dual is None
+            else np.maximum(dual, 0.0) * radius / np.maximum(np.sqrt(u), _LEAST_LENGTH * width)
+        )
         return Expansion(radius, (0.5 / radius,), lambda: {(0, 0): -0.25 * lag / radius**3})
 
 
@@ -230,7 +228,7 @@ Function: TypeAlias = Smooth | Step | Absolute
 
 
 def is_scale_free(function: Function) -> bool:
-    """Whether it looks alike at every scale, where an exponential turns within a unit or so."""
+    """Whether a function looks alike at every scale, where an exponential turns within a unit or so."""
     if isinstance(function, OfAtom):
-        return isinstance(function.atom, Power | Log)
-    return function not in (softplus, log_sum_exp)
+        return function.atom.degree is not None or isinstance(function.atom, Log)
+    return function is not log_sum_exp

@@ -16,6 +16,9 @@ from .design_products import Block, Columns, Rows
 from .formulas import Application, Evaluation, Scalar, in_order
 
 _FEW_GROUPS = 3  # up to here, a dense row of weights for each group beats sums by code
+_MEANS_A_PASS = 8  # share one pass over the design, for a row of weights each in memory
+_FLAT_ROW = 0.25  # of the mean curvature, added to each row's in sampling, which caps a row's extra weight
+_ROWS_PER_EPSILON = 10_000  # a running sum of this many rows loses about as much as one blocked sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +90,7 @@ class Sampling:
         mean = curvature.mean()
         if self.share >= 1 or not mean > 0:
             return slice(None), 1.0
-        chances = np.minimum((curvature / mean + 0.25) * (self.share / 1.25), 1.0)
+        chances = np.minimum((curvature / mean + _FLAT_ROW) * (self.share / (1 + _FLAT_ROW)), 1.0)
         running = np.cumsum(chances).astype(np.intp)  # a row is taken whenever this passes a whole number
         rows = np.flatnonzero(running[1:] != running[:-1]) + 1
         return rows, 1.0 if self.below else 1.0 / chances[rows]
@@ -134,8 +137,8 @@ class Means:
                 rows, codes, shares = mean.members
                 weights = shares * np.broadcast_to(slope, self.length)[rows]
                 jacobian[span, places] += score.columns.group_sums(codes, mean.count, weights, rows)
-            for first in range(0, len(few), 8):
-                batch = few[first : first + 8]
+            for first in range(0, len(few), _MEANS_A_PASS):
+                batch = few[first : first + _MEANS_A_PASS]
                 weights = np.empty((len(batch), self.length))
                 for row, (_, shares, slope) in zip(weights, batch, strict=True):
                     np.multiply(shares, slope, out=row)
@@ -151,7 +154,7 @@ class Means:
         weights[:, self.reads] += weights[:, self.span] @ jacobian
 
     def pull_back_sizes(self, evaluation: Evaluation, sizes: Array) -> None:
-        """The same without signs, taking each column's entries to be of ordinary size.
+        """Pull back without signs, taking each column's entries to be of ordinary size.
 
         Sums by code add one row at a time, so they count for more as their rounding grows with the rows.
         """
@@ -161,7 +164,7 @@ class Means:
                 for position, slope in slopes[mean.output].items():
                     columns, index = self.scores[position].columns, self.scores[position].index
                     is_by_code = columns.bundle_count or mean.count > _FEW_GROUPS
-                    growth = 1 + self.length / 10_000 if is_by_code else 1
+                    growth = 1 + self.length / _ROWS_PER_EPSILON if is_by_code else 1
                     sizes[index] += growth * (weights @ mean.of(slope)) * columns.ordinary_sizes
 
     def push_forward(self, jacobian: Array, change: Array) -> None:
@@ -188,7 +191,7 @@ class Means:
     def hessian_product(
         self, evaluation: Evaluation, weights: Array, sampling: Sampling, change: Array, product: Array
     ) -> None:
-        """Add those blocks times `change` to `product`, row by row and without forming them."""
+        """Add the Hessian times `change` to `product`, row by row and without forming them."""
         curvatures, rows, factor = self._curvatures(evaluation, weights, sampling)
         moves = self.inputs(change) if curvatures else []
         pulls: dict[int, Values] = {}

@@ -16,6 +16,16 @@ from .stages import Means, Sampling, Stage
 Kind = TypeVar("Kind")
 #: Of a limit's scale: a tenth of what the judge allows.
 TOLERANCE = 1e-9
+#: A limit of 0 on the parameters, such as `t <= 0`, has no size where it holds, and gets this share of a usual one.
+_LEAST_SCALE = 1e-3
+#: A mean that is this share of that least scale, such as a small loss, has a size of its own.
+_OWN_SCALE = 1e-6
+#: A limit under this share of its terms is a 0 with rounding on it.
+_NEGLIGIBLE = 1e-9
+#: Terms that cancel raise the scale to at most this many limits, as in the judge.
+_MOST_LIMITS = 10
+#: The relative error of a sum: two epsilons.
+_ROUNDING = 4e-16
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,10 +150,11 @@ class Point:
         for stage, evaluation in self.data_stages() if violations[limits == 0].any() else ():
             terms[stage.span] = stage.output_sizes(evaluation)
         magnitudes = system.magnitudes @ terms + limits
-        least = 1e-3 * np.minimum(sizes, system.magnitudes @ np.ones(len(terms)))  # `t <= 0` has no size at 0
-        least[system.reads_rows & (magnitudes > 1e-6 * least)] = 0.0  # but a small loss has one
-        scale = np.where(limits > 1e-9 * magnitudes, np.minimum(magnitudes, 10 * limits), magnitudes + least)
-        allowed = np.where(system.equal, TOLERANCE, tolerance) * scale + 4e-16 * magnitudes
+        least = _LEAST_SCALE * np.minimum(sizes, system.magnitudes @ np.ones(len(terms)))
+        least[system.reads_rows & (magnitudes > _OWN_SCALE * least)] = 0.0
+        capped = np.minimum(magnitudes, _MOST_LIMITS * limits)
+        scale = np.where(limits > _NEGLIGIBLE * magnitudes, capped, magnitudes + least)
+        allowed = np.where(system.equal, TOLERANCE, tolerance) * scale + _ROUNDING * magnitudes
         return np.where(violations <= allowed, 0.0, violations)
 
     def with_smoothing(self, smoothing: Smoothing) -> "Point":

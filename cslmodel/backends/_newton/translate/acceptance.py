@@ -35,7 +35,7 @@ def _fault(node: Node, program: Program) -> str | None:
         if node.args and not node.args[0].static:
             return f"the input of {describe(node)} is not decided by the data alone"
     elif isinstance(op, atoms.Atom):
-        if not has_rule(op) or (isinstance(op, atoms.Top) and not node.args[1].static):
+        if not has_rule(node):
             return f"it has no derivatives for {describe(node)}"
     elif not isinstance(op, ops.Parameter | ops.Mean | ops.AcrossGroups | ops.Assigned):
         return f"it has no derivatives for {describe(node)}"

@@ -15,11 +15,12 @@ from ..derivatives.design_products import Columns
 from ..derivatives.formulas import Application, Smoothing
 from ..derivatives.functions import Function, identity, product, reciprocal, square
 
+#: A longer sum gets a stage of its own. Inside a function, its Hessian would have an entry for each pair of leaves.
 _MANY_LEAVES = 8
 
 
 class Call:
-    """`depth` counts the stages that must come before its value is known, its own included."""
+    """A nonlinear function of forms. `depth` counts the stages up to its own."""
 
     __slots__ = ("arguments", "depth", "function", "per_row")
 
@@ -59,7 +60,7 @@ Leaf: TypeAlias = int | Projection | Call | Group
 
 
 class Form:
-    """`offset + sum(coefficient * leaf)`. It is never changed once made."""
+    """The affine form `offset + sum(coefficient * leaf)`. It is never changed once made."""
 
     __slots__ = ("offset", "terms")
     __array_ufunc__ = None

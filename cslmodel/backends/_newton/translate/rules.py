@@ -1,6 +1,7 @@
-"""Each atom, written in the few functions whose derivatives the method knows.
+"""Atoms as forms. A smooth atom of each entry brings its own `derivatives`, and needs nothing here.
 
-A rule takes the atom and its arguments for one row or group, as NumPy arrays of forms.
+The rules below write the others, which have kinks, steps or several entries, in those few functions that the method
+knows how to smooth. A rule takes the atom and its arguments for one row or group, as NumPy arrays of forms.
 """
 
 import math
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cslmodel import _atoms as atoms
+from cslmodel._language.nodes import Node
 
 from ..derivatives import functions
 from ..derivatives.functions import Absolute, Huber, Length, OfAtom, Step, Winner
@@ -19,17 +21,23 @@ from .algebra import Form, as_form, call, total
 Forms: TypeAlias = NDArray[Any]  # of `Form` objects
 
 
-def has_rule(atom: atoms.Atom) -> bool:
-    is_tie = isinstance(atom, atoms.Compare) and atom.relation == "=="
-    return not is_tie and (type(atom) in _ENTRYWISE or type(atom) in _WHOLE)
+def has_rule(node: Node) -> bool:
+    """Whether an atom can be translated with these arguments."""
+    atom, others = node.op, node.args[1:]
+    assert isinstance(atom, atoms.Atom)
+    is_written = atom.rearranges or type(atom) in _ENTRYWISE or type(atom) in _WHOLE
+    if isinstance(atom, atoms.Top) or not is_written:
+        is_smooth = atom.elementwise and atom.differentiable
+        return (is_written or is_smooth) and all(arg.static for arg in others)
+    return atom != atoms.Compare("==")
 
 
 def apply_rule(atom: atoms.Atom, arguments: Sequence[Forms]) -> Forms:
-    if type(atom) in _WHOLE:
-        result = _WHOLE[type(atom)](atom, *arguments)
+    if not atom.elementwise:
+        result = (_rearranged if atom.rearranges else _WHOLE[type(atom)])(atom, *arguments)
         forms = as_forms([result], ()) if isinstance(result, Form) else result
         return forms.reshape(()) if forms.shape == (1,) else forms
-    rule, entries = _ENTRYWISE[type(atom)], np.broadcast(*arguments)
+    rule, entries = _ENTRYWISE.get(type(atom), _smooth), np.broadcast(*arguments)
     rows = entries if len(arguments) > 1 else ((form,) for form in arguments[0].flat)
     return as_forms([rule(atom, *row) for row in rows], entries.shape)
 
@@ -109,7 +117,7 @@ def _norm(atom: atoms.Norm, x: Forms) -> Form:
 
 
 def _targets(label: Forms, classes: int) -> list[Form]:
-    """Class probabilities, from class numbers or as they are."""
+    """Make class probabilities, from class numbers or as they are."""
     return list(label) if label.ndim else [as_form(label.item().offset == k) for k in range(classes)]
 
 
@@ -185,8 +193,8 @@ def _arithmetic(atom: atoms.Atom, *arguments: Form) -> Form:
     return atom.value(*arguments)
 
 
-def _smooth(atom: atoms.Atom, u: Form) -> Form:
-    return call(OfAtom(atom), u)
+def _smooth(atom: atoms.Atom, *arguments: Form) -> Form:
+    return call(OfAtom(atom), *arguments)
 
 
 _OPERATORS = (atoms.Add, atoms.Subtract, atoms.Negate, atoms.Multiply, atoms.Divide)
@@ -194,9 +202,7 @@ _LOGIC = (atoms.Not, atoms.And, atoms.Or)
 
 _ENTRYWISE: dict[type, Callable[..., Form]] = {
     **dict.fromkeys((*_OPERATORS, *_LOGIC), _arithmetic),
-    **dict.fromkeys((atoms.Exp, atoms.Log, atoms.Logit, atoms.Sigmoid), _smooth),
     atoms.Power: _power,
-    atoms.Softplus: lambda _, u: call(functions.softplus, u),
     atoms.Abs: lambda _, u: _absolute(u),
     atoms.Relu: lambda _, u: _relu(u),
     atoms.Maximum: lambda _, a, b: _larger(a, b),
@@ -217,8 +223,6 @@ _WHOLE: dict[type, Callable[..., Any]] = {
     atoms.LogSumExp: lambda _, x: call(functions.log_sum_exp, *x.flat),
     atoms.Norm: _norm,
     atoms.Softmax: _softmax,
-    atoms.Index: _rearranged,
-    atoms.Concat: _rearranged,
     atoms.MatMul: _matrix_product,
     atoms.CrossEntropy: _cross_entropy,
     atoms.Hinge: _hinge,
