@@ -29,19 +29,15 @@ if TYPE_CHECKING:
 
 LR = 3e-3  # of a small network on standardised data
 _LAYER_SHARE = 0.06  # of a layer's first weights: wide layers start with small ones, and need steps to match
-_LINEAR_LR, _PLAYER_LR = (
-    0.03,
-    0.005,
-)  # of a linear model, which has further to go; of one that an adversary must outpace
+_LINEAR_LR = 0.03  # a linear model has further to go
+_PLAYER_LR = 0.005  # of a linear model that an adversary must outpace
 #: The least and the greatest step, as shares of the entries' size, for the tensors that set the scale of an output.
 _VARIABLE_SHARES, _LINEAR_SHARES, _HEAD_SHARES = (0.02, 0.02), (0.03, 0.03), (0.01, 0.1)
 _EPOCHS, _MOST_STEPS, _DRAWS = 20, 10 * USUAL_STEPS, 1000
 #: A linear model's step costs little more on a larger batch, and a network's small table needs the noise of ten.
 _LINEAR_BATCH, _LARGEST_BATCH, _SMALLEST_BATCH, _BATCHES = 512, 256, 64, 10
 _DUAL_STEPS = 320  # the fewest in a run, where one dual step answers several primal ones
-_WIDE_GROUP = (
-    250  # rows: a group with no more gets the widest surrogate, and a larger one down to half of that
-)
+_WIDE_GROUP = 250  # rows: a group with no more gets the widest surrogate
 
 
 @dataclass(frozen=True)
@@ -56,12 +52,10 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
     program = plan.program
     tables = [len(program.binding.tables[name]) for name in plan.averages if name not in run.samplers]
     rows = max(tables, default=1)
-    usual = (
-        _LARGEST_BATCH
-        if rows <= _LARGEST_BATCH
-        else min(max(rows // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
+    usual = min(max(rows // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
+    batch_size = options.batch_size or (
+        _LINEAR_BATCH if is_shallow(program) else usual if rows > _LARGEST_BATCH else _LARGEST_BATCH
     )
-    batch_size = options.batch_size or (_LINEAR_BATCH if is_shallow(program) else usual)
     batches = 1 if run.samplers else math.ceil(rows / batch_size)
     if options.epochs:
         steps = options.epochs * batches
