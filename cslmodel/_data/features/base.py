@@ -130,7 +130,8 @@ def design_of(features: Sequence[Feature], table: Table, assigned: Assigned | No
 def beside(values: Array, constant: Any, dtype: Any = None) -> Array:
     """Make a constant an array of the same library and device as `values`, in float64 unless told."""
     xp = namespace(values)
-    return xp.asarray(constant, dtype=dtype or xp.float64, device=values.device)
+    array = xp.asarray(constant, dtype=dtype or xp.float64)
+    return array if xp is np else array.to(values.device, non_blocking=True)
 
 
 def assigned_table(name: Name, values: Any, rows: int) -> Table:
