@@ -9,7 +9,7 @@ from cslmodel import E, Minimize, Problem
 from cslmodel._atoms import Atom, Curvature
 from cslmodel._atoms.arrays import softplus
 from cslmodel._language.functions import call
-from cslmodel._results.storage import operations
+from cslmodel._results.storage.operations import register
 
 
 class LogCosh(Atom):
@@ -33,6 +33,8 @@ class LogCosh(Atom):
 def log_cosh(prediction, target):
     return call(LogCosh(), prediction, target)
 
+
+register("log_cosh", LogCosh, arguments=2)  # its tag in saved files
 
 rng = np.random.default_rng(0)
 x = rng.normal(size=80)
@@ -59,9 +61,7 @@ def test_its_traits_reach_the_guard_against_label_leaks():
         Problem(Minimize(E[log_cosh(f(D.features()), D["y"])])).solve(data)
 
 
-def test_with_a_tag_it_is_saved(monkeypatch, tmp_path):
-    monkeypatch.setitem(operations.OPERATIONS, "log_cosh", operations._operation(LogCosh, 2))
-    monkeypatch.setitem(operations.TAGS, LogCosh, "log_cosh")
+def test_it_is_saved_and_loaded(tmp_path):
     solution = problem.solve(data)
     solution.save(tmp_path / "model.csl")
     assert csl.load(tmp_path / "model.csl").predict(data) == pytest.approx(solution.predict(data))

@@ -9,7 +9,7 @@ from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, node, walk
 
 from .archive import limit
-from .operations import OPERATIONS, TAGS
+from .operations import CODECS, OPERATIONS, TAGS
 
 #: Limits far above any real problem, which bound the work that a damaged file can cause.
 MAX_NODES, _MOST_KEYS = 500_000, 64
@@ -30,7 +30,7 @@ def _place(root: Node, context: Context) -> int:
 
 NODE = Codec(_place, reference("nodes").read)
 NODES = listed(NODE)
-_OP = tagged("op", _tag, {tag: operation.codec for tag, operation in OPERATIONS.items()})
+_OP = tagged("op", _tag, CODECS)
 
 
 def write_nodes(context: Context) -> list[Any]:

@@ -172,3 +172,10 @@ OPERATIONS: dict[str, Operation] = {
 }
 
 TAGS: dict[type[atoms.Op], str] = {operation.kind: tag for tag, operation in OPERATIONS.items()}
+CODECS: dict[str, Codec] = {tag: operation.codec for tag, operation in OPERATIONS.items()}
+
+
+def register(tag: str, kind: type[atoms.Op], arguments: int, **codecs: Codec) -> None:
+    """Give a tag to an atom that is defined outside this package, with a codec for each of its fields."""
+    OPERATIONS[tag] = _operation(kind, arguments, **codecs)
+    TAGS[kind], CODECS[tag] = tag, OPERATIONS[tag].codec
