@@ -262,10 +262,15 @@ class Family:
         """Make a decorator that saves a class by these fields. Its constructor may check them with `expect`."""
 
         def register(kind: Kind) -> Kind:
-            self._tags[kind], self._codecs[tag] = tag, record(kind, **codecs)
+            self.add(tag, record(kind, **codecs), kind)
             return kind
 
         return register
+
+    def add(self, tag: str, codec: Codec, *kinds: type) -> None:
+        """Save these classes by a codec of their own."""
+        self._codecs[tag] = codec
+        self._tags |= dict.fromkeys(kinds, tag)
 
     def _tag(self, value: Any) -> str:
         if type(value) not in self._tags:

@@ -65,16 +65,14 @@ def test_importing_loads_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
-def test_only_a_models_own_files_and_its_codec_know_its_class():
+def test_only_a_models_own_files_know_its_class():
     def kinds(base):
         return {name for kind in base.__subclasses__() for name in [kind.__name__, *kinds(kind)]}
 
-    importlib.import_module("cslmodel._results.storage.parameters")  # which imports every kind
     names = (kinds(Predictor) | kinds(Fitted)) - {"CodeMissing"}
     assert {"Linear", "MLP", "Model", "Layers", "SavedModule"} <= names
-    constructors = [ROOT / "__init__.py", ROOT / "_results/storage/parameters.py"]
     for path in ROOT.rglob("*.py"):
-        if path.parent != ROOT / "_models" and path not in constructors:
+        if path.parent != ROOT / "_models" and path != ROOT / "__init__.py":
             parts = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
             imported = {part.name for part in parts if isinstance(part, ast.alias)}
             compared = [each for part in parts if isinstance(part, ast.Compare) for each in ast.walk(part)]

@@ -31,9 +31,9 @@ class Memory:
     """What the training rows taught: enough to read new tables the same way, and to miss a group in them."""
 
     encoders: Mapping[ops.Encoding, Encoder] = field(default_factory=dict)
-    #: Of the columns that are encoded, compared or grouped by.
+    #: The levels of the columns that are encoded, compared or grouped by.
     levels: Mapping[ops.Name, tuple[ops.Level, ...]] = field(default_factory=dict)
-    #: By the keys of a `.by`, as in `Node.keys`.
+    #: The groups that training had, by the keys of a `.by`, as in `Node.keys`.
     groups: Mapping[tuple[Node, ...], tuple[Group, ...]] = field(default_factory=dict)
     #: Of `levels`, those that so many rows share that a saved file may hold them.
     common: Mapping[ops.Name, tuple[ops.Level, ...]] = field(default_factory=dict)
@@ -56,15 +56,15 @@ class Memory:
 
 @dataclass(frozen=True)
 class Binding:
-    """Made by `bind`. It evaluates whatever the data alone decide, once."""
+    """A graph's tables, encoders, shapes and groups. It evaluates whatever the data alone decide, once."""
 
     tables: Mapping[str, Table]
     memory: Memory
     #: Where training starts, or the trained values. Frozen models are read from here.
     parameters: Parameters
-    #: Within a row, for every node that was bound.
+    #: The shape within a row of every node that was bound.
     shapes: Mapping[Node, Shape] = field(default_factory=dict)
-    #: For every grouped node.
+    #: The groups of every grouped node.
     groups: Mapping[Node, tuple[Group, ...]] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
@@ -76,7 +76,7 @@ class Binding:
         return Scope(table, parameters, self.memory.encoders, self.memory.levels, rng)
 
     def inputs(self, nodes: Sequence[Node], rows: slice | Array | None = None) -> list[Value]:
-        """Static nodes of one distribution, or of none, on these rows. A lazy table reads those rows alone."""
+        """Evaluate static nodes of one distribution, or of none, on these rows. A lazy table reads those rows alone."""
         name = next((each.distribution for each in nodes if each.distribution), None)
         if name is not None and rows is not None and self.tables[name].lazy:
             return self._compute(nodes, self.tables[name].take(rows), {})

@@ -47,7 +47,7 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """In memory it answers exactly, for any columns. A saved one names only the cells that many rows shared."""
+    """The groups that a table had: exactly in memory, and in a file only the cells that many rows shared."""
 
     #: The rows' codes, which are never saved.
     columns: Mapping[Name, Levels] = field(default_factory=dict, repr=False)
@@ -91,7 +91,7 @@ class Census:
         return Tally(frozenset(cells), saved.count)
 
     def levels(self, name: Name) -> tuple[Level, ...]:
-        """Those of one column that it can name."""
+        """The levels of one column that the census can name."""
         tally = self.tally([name])
         return () if tally is None else tuple(sorted(level for (level,) in tally.cells))
 
@@ -182,12 +182,12 @@ def _ordered(names: Sequence[Name]) -> tuple[Name, ...]:
 
 
 def _coded(codes: Array, levels: tuple[Level, ...], unused: tuple[Level, ...] = ()) -> Levels:
-    """A compact copy. Unlike in a table, some of the levels may have no row."""
+    """Make a compact copy of a column's labels. Unlike in a table, some of the levels may have no row."""
     return Levels(codes.astype(np.min_scalar_type(-len(levels) - 1)), levels, unused=unused)
 
 
 def _factorised(values: Array) -> Levels | None:
-    """None if there are too many levels. NaN and infinity count as missing."""
+    """A column's codes and levels, or None if there are too many. NaN and infinity count as missing."""
     if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < MOST_LEVELS:  # their own codes
         return _coded(values, number_levels(np.arange(int(values.max()) + 1).astype(values.dtype)))
     finite = np.isfinite(values)

@@ -90,7 +90,7 @@ def _is_readable(key: Node, census: Census) -> bool:
 
 
 def _levels(binding: Binding, censuses: Sequence[Census], key: Node) -> Iterator[Level]:
-    """Those that training had, that a type declares, or that a `where` names."""
+    """The values of a key that training had, that a type declares, or that a `where` names."""
     if isinstance(key.op, ops.Column):
         yield from binding.tables[key.op.distribution].declared(key.op.name)
         for census in censuses:

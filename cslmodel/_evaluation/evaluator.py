@@ -53,7 +53,7 @@ class Evaluator:
         self._rng = np.random.default_rng(None if seed is None else [seed, _STREAM])
 
     def values(self, nodes: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:
-        """Population nodes, each of shape (groups or 1, ...). `given` overrides the values of means."""
+        """Evaluate population nodes, each of shape (groups or 1, ...). `given` overrides the values of means."""
         known = dict(given or {})
         needed = [each for each in means_in(nodes) if each not in known]
         self.summarise(needed)
@@ -61,12 +61,12 @@ class Evaluator:
         return self.binding.scope(None, self.parameters, self._rng).run(nodes, known)
 
     def rows(self, nodes: Sequence[Node]) -> list[Array]:
-        """Per-row nodes of one distribution, each of shape (rows, ...), in one pass."""
+        """Evaluate per-row nodes of one distribution, each of shape (rows, ...), in one pass."""
         parts = [values for _, values in self.chunks(nodes)]
         return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
     def chunks(self, nodes: Sequence[Node]) -> Iterator[tuple[slice, list[Array]]]:
-        """The same, a slice of the rows at a time."""
+        """Evaluate per-row nodes of one distribution, a slice of the rows at a time."""
         table = self.binding.tables[next(each.distribution for each in nodes if each.distribution)]
         inputs = static_inputs(nodes)
         reached = walk(nodes, lambda each: operands(each) if each.distribution and not each.static else ())

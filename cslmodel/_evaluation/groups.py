@@ -64,7 +64,7 @@ def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
 
 
 def _own_groups(binding: Binding, mean: Node) -> list[Group]:
-    """Those in the table, and those that the problem's own training had."""
+    """A mean's groups: those in the table, and those that the problem's own training had."""
     keys = mean_parts(mean)[2]
     trained = binding.memory.groups.get(mean.keys) or (
         known_levels(binding.memory, keys[0]) if len(keys) == 1 else ()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from cslmodel._atoms.arrays import Array, sigmoid
+from cslmodel._codecs import FLAG, FLOATS, SIZE, TEXT, choice, fields, listed, optional, record
 from cslmodel._errors import ModelingError, suggestion
 from cslmodel._language import ops
 from cslmodel._language.expressions import Expr
@@ -18,7 +19,7 @@ from cslmodel._language.models import Predictor
 from cslmodel._language.nodes import Node, node
 from cslmodel._language.operands import as_count, as_name
 
-from .protocol import Fitted, LayerSize
+from .protocol import MODELS, VALUES, Fitted, LayerSize
 
 if TYPE_CHECKING:
     import torch
@@ -205,3 +206,24 @@ class Layers(Fitted):
             return replace(self, biases=(*self.biases[:-1], biases + steps))
         tilt = np.random.default_rng(0).uniform(0.5, 1.5, weights.shape)
         return replace(self, weights=(*self.weights[:-1], weights + steps[:, None] * tilt))
+
+
+def _is_stack(layers: Layers) -> bool:
+    weights, biases = layers.weights, layers.biases
+    return (
+        0 < len(weights) == len(biases)
+        and all(each.ndim == 2 and each.size for each in weights)
+        and all(len(first) == second.shape[1] for first, second in pairwise(weights))
+        and all(b is None or b.shape == w.shape[:1] for w, b in zip(weights, biases, strict=True))
+    )
+
+
+_ACTIVATION = choice("activation", *ACTIVATIONS)
+_LINEAR = fields(name=TEXT, outputs=SIZE, intercept=FLAG).converted(
+    lambda model: {"name": model.name, "outputs": model.outputs, "intercept": model.has_intercept},
+    lambda saved: Linear(**saved),
+)
+_LAYERS = record(Layers, weights=listed(FLOATS), biases=listed(optional(FLOATS)), activation=_ACTIVATION)
+MODELS.add("linear", _LINEAR, Linear)
+MODELS.add("mlp", record(MLP, name=TEXT, hidden=listed(SIZE), outputs=SIZE, activation=_ACTIVATION), MLP)
+VALUES.add("layers", _LAYERS.where(_is_stack, "the layers do not fit together"), Layers)

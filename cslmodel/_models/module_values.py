@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
+from cslmodel._codecs import ARRAY, PLAIN, TEXT, Refusal, choice, mapping, record
 from cslmodel._errors import ModelingError, listing, warn
 from cslmodel._language.models import Predictor
 from cslmodel._language.nodes import Node
 
-from .protocol import CodeMissing, Fitted, as_array
+from .protocol import VALUES, CodeMissing, Fitted, as_array
 
 if TYPE_CHECKING:
     import torch
@@ -91,6 +92,18 @@ class SavedTensor:
     values: Array
 
 
+_TENSOR = record(SavedTensor, dtype=choice("tensor type", *TENSOR_TYPES), values=ARRAY).where(
+    lambda tensor: tensor.values.dtype == TENSOR_TYPES[tensor.dtype], "a tensor is not of its stated type"
+)
+
+
+@VALUES.member(
+    "module",
+    name=TEXT,
+    classes=mapping(TEXT, TEXT),
+    tensors=mapping(TEXT, _TENSOR),
+    extras=mapping(TEXT, PLAIN),
+)
 @dataclass(frozen=True, eq=False)
 class SavedModule(CodeMissing):
     name: str
@@ -120,9 +133,8 @@ def _saved(name: str, module: Any) -> SavedModule:
         elif not torch.nn.parameter.is_lazy(value):
             dtype = str(value.dtype).removeprefix("torch.")
             if dtype not in TENSOR_TYPES or value.layout != torch.strided:
-                raise ModelingError(
-                    f"The solution cannot be saved, since its file would hold {key!r} of the model {name!r}, "
-                    "which is sparse or quantised. Make it a dense tensor."
+                raise Refusal(
+                    f"would hold {key!r} of the model {name!r}, which is sparse or quantised. Make it a dense tensor."
                 )
             bits = value.detach().cpu().resolve_conj().view(getattr(torch, TENSOR_TYPES[dtype]))
             tensors[key] = SavedTensor(dtype, bits.numpy())

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cslmodel._codecs import FLAG, TEXT, record
 from cslmodel._errors import ModelingError
 from cslmodel._language.models import Predictor
 from cslmodel._language.operands import as_name
 
 from .module_values import ModuleValues, SavedModule, copied
+from .protocol import MODELS
 
 if TYPE_CHECKING:
     import torch
@@ -88,10 +91,16 @@ class AbsentModel(Model):
         return f"Model({self._saved.classes.get('', '...')}, name={self.name!r}, trainable={self.trainable})"
 
 
-def loaded_model(values: Any, given: Any, **options: Any) -> Model | None:
+def _loaded(values: Any, given: Any, **options: Any) -> Model | None:
     """The `Model` that a file declares, around these values; None if they are no module's."""
     if isinstance(values, SavedModule):
         return AbsentModel(values, **options)
     if isinstance(given, Model) and options["tokens"] is None:  # a file of format 1 does not say
         options["tokens"] = given.tokens
     return Model(values.module, **options) if isinstance(values, ModuleValues) else None
+
+
+_SAVED = record(
+    lambda **saved: partial(_loaded, **saved), name=TEXT, trainable=FLAG, tokens=FLAG.omitting(None)
+)
+MODELS.add("module", _SAVED, Model, AbsentModel)

@@ -13,11 +13,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
+from cslmodel._codecs import Family
 from cslmodel._errors import ModelingError
 from cslmodel._language.nodes import Node
 
 if TYPE_CHECKING:
     import torch
+
+#: A kind can be saved once both halves join, as in `@MODELS.member("tag", field=CODEC)`. One with `user_code` is read
+#: as a `functools.partial` with the keyword `name`, which takes its values and its entry in `load(modules=)`.
+MODELS, VALUES = Family(), Family()
 
 
 class LayerSize(NamedTuple):
@@ -110,7 +115,7 @@ class CodeMissing(Fitted):
     def refuse(self) -> NoReturn:
         """Say what is missing, and how to give it."""
 
-    def scores(self, *args: Any) -> NoReturn:
+    def scores(self, *args: Any, **kwargs: Any) -> NoReturn:
         self.refuse()
 
     weight_array = state = to_module = scores

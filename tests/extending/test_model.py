@@ -8,11 +8,13 @@ import torch
 
 import cslmodel as csl
 from cslmodel import E, Minimize, P, Problem
+from cslmodel._codecs import FLOATS
 from cslmodel._evaluation.values import floats
 from cslmodel._language.models import Predictor
-from cslmodel._models.protocol import Fitted
+from cslmodel._models.protocol import MODELS, VALUES, Fitted
 
 
+@MODELS.member("bump")
 class Bump(Predictor):
     """What the user declares: a name and traits, and no trained value."""
 
@@ -27,6 +29,7 @@ class Bump(Predictor):
         return isinstance(values, BumpValues)
 
 
+@VALUES.member("bump", centre=FLOATS, height=FLOATS)
 @dataclass(frozen=True)
 class BumpValues(Fitted):
     """One setting of its values, which gives scores in NumPy and a module for torch to train."""
@@ -64,9 +67,11 @@ loss = E[(score - D["y"]) ** 2]
 quickly = csl.backends.Torch(epochs=300)
 
 
-def test_it_solves_and_predicts():
+def test_it_solves_saves_and_predicts(tmp_path):
     solution = Problem(Minimize(loss), predict=score).solve(table(500, 0), backend=quickly)
-    assert solution.predict({"a": [1, 0], "b": [-0.5, 0]}) == pytest.approx([2, 0.75], abs=0.02)
+    solution.save(tmp_path / "bump.csl")
+    loaded = csl.load(tmp_path / "bump.csl")
+    assert loaded.predict({"a": [1, 0], "b": [-0.5, 0]}) == pytest.approx([2, 0.75], abs=0.02)
 
 
 def test_it_meets_a_limit_and_is_certified(tmp_path):
@@ -78,9 +83,6 @@ def test_it_meets_a_limit_and_is_certified(tmp_path):
     assert "bump is a bump" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_what_it_does_not_provide_is_refused(tmp_path):
+def test_a_backend_that_needs_a_trait_refuses_it():
     with pytest.raises(csl.CslError, match="'bump' is not Linear"):
         Problem(Minimize(loss)).solve(table(50, 0), backend="newton")
-    solution = Problem(Minimize(loss)).solve(table(50, 0), backend=csl.backends.Torch(epochs=1))
-    with pytest.raises(csl.ModelingError, match="which has no tag"):
-        solution.save(tmp_path / "bump.csl")
