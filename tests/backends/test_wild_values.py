@@ -93,6 +93,7 @@ def test_a_wild_value_gives_no_false_claim_on_cvxpy(seed):
     check(seed, "cvxpy")
 
 
+@pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
 def test_a_wild_target_does_not_drown_a_median_regression():
     _, data, _ = planted(3)
     data["x"][0, 0], data["y"][0] = 0, 1e3

@@ -40,4 +40,4 @@ class Cvxpy(Backend):
     def solve(self, program: Program, run: Run) -> Outcome:
         from .solving import solve
 
-        return solve(program, self, run)
+        return solve(program, self.solver, self.options or {}, run)

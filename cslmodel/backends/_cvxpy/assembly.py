@@ -13,6 +13,9 @@ from cslmodel._compiler.program import Program
 from .scaling import Frame, typical
 from .translation import Expression, Translation, total
 
+#: A quantity that appears in more rows than this, as in a spread, gets a variable, so that it is expanded once.
+_REPEATED = 4
+
 
 class Assembly:
     """Every row is in its frame's units, times `gain`, and tightened by its margin."""
@@ -68,7 +71,7 @@ class Assembly:
                 :, np.concatenate([np.arange(block.span.start, block.span.stop) for block in blocks])
             ]
             vector = cp.hstack([self._quantity(block) for block in blocks])
-            if vector.is_affine() and columns.nnz > 4 * vector.size:  # as in spread: name each mean once
+            if vector.is_affine() and columns.nnz > _REPEATED * vector.size:
                 named = cp.Variable(vector.size)
                 self.constraints.append(named == vector)
                 vector = named

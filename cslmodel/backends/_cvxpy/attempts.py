@@ -1,17 +1,12 @@
 """Solver settings, from the quickest to the most careful."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cvxpy as cp
 
 from cslmodel._errors import BackendError, suggestion
-
-if TYPE_CHECKING:
-    from . import Cvxpy
 
 #: The loosest relative gap and residual that a solver is asked to settle for.
 ACCURACY = 1e-8
@@ -24,6 +19,7 @@ _CLARABEL = {
     "reduced_tol_ktratio": 1e-6,
     "accept_unknown": True,
 }
+#: The first-order solvers stop at about 1e-4 unless told otherwise.
 _TIGHT: Mapping[str, Mapping[str, Any]] = {
     "CLARABEL": _CLARABEL,
     "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 20_000},
@@ -40,15 +36,14 @@ class Attempt:
     growth: float
 
 
-def attempts(options: Cvxpy) -> list[Attempt]:
-    solver, given = (options.solver or "CLARABEL").upper(), dict(options.options or {})
+def attempts(name: str | None, given: Mapping[str, Any]) -> list[Attempt]:
+    solver = (name or "CLARABEL").upper()
     if solver not in cp.installed_solvers():
-        raise BackendError(
-            f"CVXPY has no solver {options.solver!r} here. {suggestion(solver, cp.installed_solvers())}"
-        )
+        raise BackendError(f"CVXPY has no solver {name!r} here. {suggestion(solver, cp.installed_solvers())}")
     tight = _TIGHT.get(solver, {})
     if solver != "CLARABEL":
         return [Attempt(solver, {**tight, **given}, growth) for growth in (1, 0)]
+    # Exponential cones stall less with shorter steps, and each growth suits other problems.
     careful: list[tuple[dict[str, Any], float]] = [
         ({}, 0.5),
         ({"max_step_fraction": 0.9}, 1),

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
@@ -10,6 +11,8 @@ import numpy as np
 from cvxpy.reductions.canonicalization import Canonicalization
 from cvxpy.reductions.eliminate_pwl.canonicalizers import CANON_METHODS as KINKS
 
+from cslmodel._atoms.arrays import Array
+from cslmodel._compiler.judging import OPTIMALITY
 from cslmodel._errors import BackendError
 
 from .attempts import Attempt
@@ -23,6 +26,8 @@ class Report:
     gap: float = math.inf
     #: What the Lagrangian could still lose by its slope, if each variable moved by a unit or by its own size.
     residual: float = math.inf
+    #: By variable's id, the share of its slopes that does not cancel, however small they are; empty if all do.
+    doubts: Mapping[int, Array] = field(default_factory=dict)
 
 
 def run_solver(problem: cp.Problem, attempt: Attempt, verbose: bool) -> Report:
@@ -62,11 +67,13 @@ def _solve(problem: cp.Problem, attempt: Attempt, verbose: bool) -> tuple[Any, A
 
 
 def _measured(status: str, data: Any, raw: Any) -> Report:
-    """For `x'Px / 2 + c'x` with `b - Ax` in a cone. An interior-point method keeps `z` in the dual cone."""
+    """The problem is to minimise `x'Px / 2 + c'x` with `b - Ax` in a cone. Clarabel keeps `z` in the dual cone."""
     if status not in cp.settings.SOLUTION_PRESENT:
         return Report(status)
     x, z = np.array(raw.x), np.array(raw.z)
-    gradient = data["c"] + (data["P"] @ x if "P" in data else 0)
-    residuals = gradient + data["A"].T @ z
+    bend = data["P"] @ x if "P" in data else 0
+    residuals = np.abs(data["c"] + bend + data["A"].T @ z)
     gap = abs(z @ (data["b"] - data["A"] @ x))
-    return Report(status, float(gap), float(np.abs(residuals) @ np.maximum(np.abs(x), 1)))
+    shares = np.nan_to_num(residuals / (np.abs(data["c"]) + np.abs(bend) + abs(data["A"]).T @ np.abs(z)))
+    doubts = data[cp.settings.PARAM_PROB].split_solution(shares) if shares.max() > OPTIMALITY else {}
+    return Report(status, float(gap), float(residuals @ np.maximum(np.abs(x), 1)), doubts)

@@ -13,9 +13,14 @@ from cslmodel._evaluation.values import Value, floats
 from cslmodel._language import ops
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import walk
-from cslmodel._models.parameters import Parameters, zeroed
+from cslmodel._models.parameters import Parameters
 
+#: A unit need only be right to a factor of a few, which this many rows settle.
 _SAMPLE_ROWS = 2000
+#: The most that a unit shrinks from one solve to the next, since the optimum may be exactly 0.
+_SHRINK = 1e-4
+#: A column whose mean is this share of its size is centred, unless the rest is under `_ROUNDING` of it.
+_OFFSET, _ROUNDING = 0.99, 1e-12
 
 
 @dataclass(frozen=True)
@@ -30,17 +35,12 @@ class Frame:
     steps: dict[str, float]
 
 
-def origin(program: Program) -> Parameters:
-    """Zero for everything that is trained."""
-    return zeroed(program.binding.parameters)
-
-
 def frame_at(program: Program, judgement: Judgement, earlier: Frame | None = None) -> Frame:
-    """Units from the values at a point. Each may shrink only so far at once, since the optimum may be exactly 0."""
+    """The units that the values at a point suggest."""
     steps = _steps(program, judgement)
     for name, value in judgement.evaluator.parameters.items():
         if earlier is not None and isinstance(value, np.ndarray):
-            steps[name] = max(typical(value[None]), 1e-4 * earlier.steps.get(name, 1))
+            steps[name] = max(typical(value[None]), _SHRINK * earlier.steps.get(name, 1))
     # What is 0 at the centre takes the size that one step would give it.
     unit = np.ones(program.size)
     for term in program.terms:
@@ -51,8 +51,8 @@ def frame_at(program: Program, judgement: Judgement, earlier: Frame | None = Non
         return Frame(
             judgement.evaluator.parameters,
             judgement,
-            max(size, 1e-4 * earlier.objective),
-            np.maximum(judgement.magnitudes, 1e-4 * earlier.rows),
+            max(size, _SHRINK * earlier.objective),
+            np.maximum(judgement.magnitudes, _SHRINK * earlier.rows),
             steps,
         )
     fallback = abs(program.rows.matrix) @ unit
@@ -113,9 +113,9 @@ def column_moments(program: Program, name: str, width: int) -> tuple[Array, Arra
     x = x.sparse() if isinstance(x, Design) else flat(floats(x))
     mean, size = x.mean(0), np.sqrt((x * x).mean(0))
     # Centring fills a column in, so it is kept for those that are mostly offset.
-    offset = np.flatnonzero(abs(mean) > 0.99 * size)
+    offset = np.flatnonzero(abs(mean) > _OFFSET * size)
     shift, scale = np.zeros(width), np.where(size > 0, size, 1)
     deviation = (x[:, offset] if isinstance(x, np.ndarray) else x[:, offset].toarray()).std(0)
-    varying = deviation > 1e-12 * size[offset]
+    varying = deviation > _ROUNDING * size[offset]
     shift[offset[varying]], scale[offset[varying]] = mean[offset[varying]], deviation[varying]
     return shift, scale

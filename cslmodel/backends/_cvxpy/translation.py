@@ -1,7 +1,7 @@
 """Nodes as CVXPY expressions. Each is a matrix of rows (or groups, or 1) by flattened entries."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -18,7 +18,7 @@ from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, walk
-from cslmodel._models.parameters import Parameters
+from cslmodel._models.parameters import Parameters, arrays_of, with_arrays, zeroed
 from cslmodel._models.protocol import Fitted
 
 from .scaling import Frame, column_moments, typical
@@ -26,6 +26,10 @@ from .scaling import Frame, column_moments, typical
 Expression = Any  # a CVXPY expression, or a NumPy array where it is constant
 #: A logistic loss below this is as good as 0.
 _FLAT = 1e-8
+#: Up to this many groups, a mean square is one cone for each. CVXPY is slow to compile more expressions than that.
+_FEW_GROUPS = 100
+#: A unit is at least this share of a step, or a value that nearly vanishes at the centre would be blown up.
+_LEAST_UNIT = 1e-6
 
 
 def total(parts: Sequence[Expression]) -> Expression:
@@ -39,19 +43,31 @@ class Translation:
         self._averages = {average.node: average for average in program.averages}
         self._built: dict[bytes | None, dict[Node, Expression]] = {}
         self._unknowns: dict[str, tuple[Expression, Expression | None]] = {}
+        self._variables: dict[str, list[cp.Variable]] = {}
 
     def solution(self) -> Parameters:
         """The values that the solver left in the variables."""
-        found = dict(self.frame.centre)
-        for name, (values, biases) in self._unknowns.items():
-            for variable in [*values.variables(), *([] if biases is None else biases.variables())]:
-                if variable.value is None:  # nothing in the problem reads it
-                    variable.value = np.zeros(variable.shape)
-            if isinstance(found[name], Fitted):
-                intercept = [] if biases is None else [biases.value[0]]
-                found[name] = found[name].with_arrays([values.value.T.copy(), *intercept])
-            else:
-                found[name] = np.reshape(values.value, found[name].shape)
+        for variable in (each for variables in self._variables.values() for each in variables):
+            if variable.value is None:  # nothing in the problem reads it
+                variable.value = np.zeros(variable.shape)
+        values = {
+            name: [each.value for each in parts if each is not None] for name, parts in self._unknowns.items()
+        }
+        return self._laid_out(values, self.frame.centre)
+
+    def by_parameter(self, by_id: Mapping[int, Array]) -> Parameters:
+        """Numbers for each of the solver's variables, in the places of the parameters that they move."""
+        values = {
+            name: [by_id.get(each.id, np.zeros(each.shape)) for each in variables]
+            for name, variables in self._variables.items()
+        }
+        return self._laid_out(values, zeroed(self.frame.centre))
+
+    def _laid_out(self, values: Mapping[str, list[Array]], like: Parameters) -> Parameters:
+        found = dict(like)
+        for name, parts in values.items():
+            pairs = zip(parts, arrays_of(like[name]), strict=True)
+            found[name] = with_arrays(like[name], [new.T.reshape(old.shape).copy() for new, old in pairs])
         return found
 
     def build(self, root: Node, rows: Array | None = None) -> Expression:
@@ -68,7 +84,7 @@ class Translation:
         return list(combination(of, {})) if isinstance(of.op, atoms.Add | atoms.Subtract) else of.args
 
     def _is_projection(self, of: Node) -> bool:
-        """It is `x @ w`, which can keep sparse features sparse."""
+        """Whether the node is `x @ w`, which can keep sparse features sparse."""
         if not isinstance(of.op, atoms.MatMul):
             return False
         x, w = of.args
@@ -145,7 +161,7 @@ class Translation:
         return total([place[:, far] @ cp.pos(margin), *curved])
 
     def _unit(self, of: Node, rows: Array | None) -> float:
-        """Its size at the frame's centre, or that of a step where it vanishes there."""
+        """A node's size at the frame's centre, or that of a step where it vanishes there."""
         evaluator = self.frame.judgement.evaluator
         if of.distribution:
             values = evaluator.rows([of])[0]
@@ -153,7 +169,7 @@ class Translation:
         else:
             size = typical(evaluator.values([of])[0])
         step = max((self.frame.steps.get(owner.name, 1) for owner in owners([of])), default=0)
-        return max(size, 1e-6 * step) if size > 0 else step
+        return max(size, _LEAST_UNIT * step) if size > 0 else step
 
     def _signed(self, of: Node, built: Expression, rows: Array | None) -> Expression:
         """Tell CVXPY the sign that our ranges prove, where its own rules need it and cannot see it."""
@@ -185,21 +201,25 @@ class Translation:
                 shift, scale = column_moments(self.program, name, len(weights))
                 if biases is None:
                     scale = np.hypot(shift, scale)
-                move = cp.multiply(
-                    np.broadcast_to(step / scale[:, None], weights.shape), cp.Variable(weights.shape)
-                )
+                free = self._variables[name] = [cp.Variable(weights.shape)]
+                move = cp.multiply(np.broadcast_to(step / scale[:, None], weights.shape), free[0])
                 if biases is not None:
-                    biases = biases[None] + step * cp.Variable((1, len(biases))) - shift[None] @ move
+                    free.append(cp.Variable((1, len(biases))))
+                    biases = biases[None] + step * free[1] - shift[None] @ move
                 self._unknowns[name] = weights + move, biases
             else:
-                self._unknowns[name] = centre.reshape(1, -1) + step * cp.Variable((1, centre.size)), None
+                self._variables[name] = [cp.Variable((1, centre.size))]
+                self._unknowns[name] = centre.reshape(1, -1) + step * self._variables[name][0], None
         return self._unknowns[name]
 
     def _mean(self, average: Average) -> Expression:
         value, members, counts = average.value, average.members, average.counts
         rows = None if members is None or (members >= 0).all() else np.flatnonzero(members >= 0)
-        if value.op == atoms.Power(2) and not self.program.binding.shapes[value] and len(counts) <= 100:
-            # One cone for each group, and not one for each row.
+        if (
+            value.op == atoms.Power(2)
+            and not self.program.binding.shapes[value]
+            and len(counts) <= _FEW_GROUPS
+        ):
             groups = [None] if members is None else [np.flatnonzero(members == g) for g in range(len(counts))]
             unit = self._unit(value.args[0], rows)
             parts = [self.build(value.args[0], group) for group in groups]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cslmodel._compiler.conditioning import tamed
-from cslmodel._compiler.judging import judge, objective_size
+from cslmodel._compiler.judging import OPTIMALITY, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._models.parameters import Parameters
@@ -20,16 +20,17 @@ from .arrays import Array, Indices
 from .derivatives.formulas import Smoothing
 from .derivatives.system import Point, System
 from .rates.search import meet_rates
-from .sqp.fallback import PROMISE
 from .sqp.smooth import Task, minimise
 from .translate.translation import Translation
 
 if TYPE_CHECKING:
     from . import Newton
 
-_TOLERANCE = 1e-8
-_STEPS = 500
-_ROUNDS = 40
+#: The defaults of `tol` and `max_iter`. Smooth problems take some ten steps, and those with kinks under a hundred.
+_TOLERANCE, _STEPS = 1e-8, 500
+#: How often rows are added to an `always`. Each round adds this many, and two for each parameter.
+_ROUNDS, _BATCH = 40, 100
+_ROUNDING = 1e-15
 
 
 def solve(program: Program, options: Newton, run: Run) -> Outcome:
@@ -63,12 +64,10 @@ def _better(program: Program, first: Outcome, second: Outcome) -> Outcome:
     """The better of two answers. A proof passes to a point that is no worse, and falls if that is clearly better."""
     a, b = judge(program, first.parameters), judge(program, second.parameters)
     gain, size = a.objective - b.objective, objective_size(program, a)
-    is_second = b.feasible and (
-        not a.feasible
-        or gain >= -1e-15 * size
-        or (second.proved and not first.proved and gain >= -0.5 * PROMISE * size)
-    )
-    inherits = first.proved and a.feasible and gain <= PROMISE * size
+    # A wild row's own loss may swamp the objective, so a tie within its rounding goes to the second.
+    borne = OPTIMALITY / 2 if second.proved and not first.proved else _ROUNDING
+    is_second = b.feasible and (not a.feasible or gain >= -borne * size)
+    inherits = first.proved and a.feasible and gain <= OPTIMALITY * size
     best = replace(second, proved=second.proved or inherits) if is_second else first
     return replace(best, stopped=first.stopped or second.stopped, notes=[] if best.proved else best.notes)
 
@@ -137,7 +136,7 @@ class _Solver:
         """Add the rows that break their limit until none does: what is best with fewer limits is then best."""
         program = self._program
         start, duals, is_warm = program.binding.parameters, self._run.duals, self._run.warm
-        batch = 100 + 2 * self._translation.layout.size
+        batch = _BATCH + 2 * self._translation.layout.size
         watched = []
         for each in program.per_row:
             length = len(program.binding.tables[each.distribution])

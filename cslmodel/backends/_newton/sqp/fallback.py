@@ -9,6 +9,8 @@ import math
 
 import numpy as np
 
+from cslmodel._compiler.judging import OPTIMALITY
+
 from ..arrays import Array
 from ..derivatives.formulas import Smoothing
 from ..derivatives.system import TOLERANCE, Point
@@ -16,8 +18,6 @@ from ..rates.counting import Tally
 from .descent import Descent
 from .proof import prove
 
-#: The relative gap that the status "optimal" stands for.
-PROMISE = 1e-6
 _PATIENCE = 6
 _MOST_STEPS = 60
 _STRETCH = 32.0
@@ -34,7 +34,7 @@ class Reserve:
         self.is_final = False
         # The first points within the promise, and the closest. They are checked only if it comes to that.
         self._close: list[tuple[Array, Smoothing, Array]] = []
-        self._closest = PROMISE
+        self._closest = OPTIMALITY
         self._nil: tuple[Array, Array] | None = None
         self._value = math.inf
         self._sizes: list[float] = []  # of the objective, at each step since it was proved next to 0
@@ -52,7 +52,7 @@ class Reserve:
         """The parameters and the multipliers, if any can be proved."""
         for theta, smoothing, multipliers in reversed(self._close):
             point = Point(self._system, theta, smoothing)
-            if self._proves(PROMISE * self._scales.objective(point), point, multipliers):
+            if self._proves(OPTIMALITY * self._scales.objective(point), point, multipliers):
                 return theta, multipliers
         return self._nil if self.is_final else None
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cslmodel._compiler.judging import OPTIMALITY
+
 from ..arrays import Array
 from ..derivatives.formulas import Smoothing
 from ..derivatives.system import Point
 from ..rates.counting import Tally
 from .descent import Descent
-from .fallback import PROMISE, Reserve
+from .fallback import Reserve
 from .proof import prove, slackness, smoothing_errors
 from .scales import kink_sizes, measure
 from .subproblem import Proposal
@@ -72,12 +74,12 @@ def minimise(task: Task, *, convex: bool) -> Result:
         is_sharp, is_capped = blur <= 0.5 * tol, descent.is_capped
         is_near = gap <= 0.1 * tol if stalls else decrement <= aim and slack <= 10 * aim
         if is_near and is_sharp and not point.misses(scales.forms).any():
-            if convex and (proof := prove(min(tol, PROMISE) * size, point, multipliers, costs)):
+            if convex and (proof := prove(min(tol, OPTIMALITY) * size, point, multipliers, costs)):
                 return Result(point.theta, multipliers, proved=True, assumes_flat=proof.assumes_flat)
             if not convex:
                 return Result(point.theta, multipliers)
-            if tol > PROMISE:
-                return Result(point.theta, multipliers, note=f"A tol above {PROMISE:g} proves no optimum.")
+            if tol > OPTIMALITY:
+                return Result(point.theta, multipliers, note=f"A tol above {OPTIMALITY:g} proves no optimum.")
             descent.curvature.renew(more_rows=True)
         if convex:
             reserve.offer(point, multipliers, gap * size, blur * size)
