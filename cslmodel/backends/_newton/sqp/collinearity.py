@@ -9,6 +9,8 @@ from .metric import Hessian, factorise, sum_blocks
 #: Of the Gram matrix's diagonal. With `_ROUNDS`, it clears singular values down to about 1e-6 of the columns' size.
 _DAMPING = 2e-14
 _ROUNDS = 10
+#: The vector has vanished once under this share of its start.
+_VANISHED = 1e-8
 _ROUNDING = 4 * np.finfo(float).eps
 
 
@@ -30,11 +32,6 @@ def faint_direction(columns: Columns) -> Array | None:
     for _ in range(_ROUNDS):
         direction = direction - solve(columns.weighted_sums(moves[None]))[0]
         moves, left = columns.product(direction), np.abs(direction * columns.ordinary_sizes).max()
-        if left < 1e-8:
+        if left < _VANISHED or np.all(np.abs(moves) <= _ROUNDING * (columns.gross_product(direction) + left)):
             return None
-        is_near = np.abs(moves).mean() <= 1e4 * _ROUNDING * left  # spares a pass in the first rounds
-        if is_near and np.all(np.abs(moves) <= _ROUNDING * (columns.gross_product(direction) + left)):
-            return None
-    if np.all(np.abs(moves) <= _ROUNDING * (columns.gross_product(direction) + left)):
-        return None
     return direction / np.median(np.abs(moves[moves != 0]))

@@ -11,8 +11,21 @@ from .hessian_policy import Curvature
 from .scales import Scales
 from .subproblem import Proposal, Subproblem
 
-_SUFFICIENT = 1e-4
-_LEAST_DAMPING = 1e-50
+#: Armijo's share of the foreseen decrease, and his limits on how much one backtrack shortens the step.
+_SUFFICIENT, _SHORTENING = 1e-4, (0.1, 0.5)
+_BACKTRACKS = 25  # enough to shorten a step to 1e-8 or less
+_ROUNDING = 2e-15  # of the terms that the merit adds up
+#: A step under this share of the proposal shows that the quadratic model is poor.
+SHORT = 0.1
+#: Damping moves by factors of ten. It falls as far as the first, and restarts at the second, where it begins to tell.
+_LEAST_DAMPING, _RESTART, _MOST_DAMPING = 1e-50, 1e-11, 1e3
+#: Multipliers may at first be this many times their natural size, which is enough for nearly all limits.
+_FIRST_CEILING = 100.0
+#: An exact penalty must exceed its multiplier.
+_PENALTY = 1.5
+#: Curvature's weights start at this share of their natural size, and lose the second at each full step.
+#: Without either, the worst group's loss on the suite's tables takes up to twice the steps.
+_FIRST_WEIGHT, _FADE = 0.3, 0.95
 
 
 class Descent:
@@ -32,11 +45,13 @@ class Descent:
         self._natural = scales.forms[0] / scales.forms
         self.multipliers = np.where(self.system.equal, multipliers, np.maximum(multipliers, 0.0))
         self.multipliers[0] = 1.0
-        self.firmness = max(100.0, 10 * float(np.abs(self.multipliers / self._natural).max()))
+        self.firmness = max(_FIRST_CEILING, 10 * float(np.abs(self.multipliers / self._natural).max()))
         self._penalties = np.zeros(len(point.values))
         # The multipliers that weigh the Hessian. They start above zero and fall slowly, so that a
         # constraint's curvature is felt before the constraint binds.
-        self._weights = np.where(self.system.equal | (not convex), 0.0, 0.3 * self._natural / len(self.shift))
+        self._weights = np.where(
+            self.system.equal | (not convex), 0.0, _FIRST_WEIGHT * self._natural / len(self.shift)
+        )
         self._weights = np.maximum(self._weights, self.multipliers)
         self._weights[0] = 1.0
         self._subproblem: Subproblem
@@ -68,22 +83,24 @@ class Descent:
     def advance(self, proposal: Proposal, gap: float, aim: float) -> float:
         """Move along a proposal. Returns the share of it taken, which is 0 if no progress was possible."""
         before = self.point
-        needed = np.minimum(1.5 * np.abs(proposal.multipliers), self.caps)
+        needed = np.minimum(_PENALTY * np.abs(proposal.multipliers), self.caps)
         self._penalties = np.maximum(needed, 0.5 * (self._penalties + needed))
         self.point, length = self._search(proposal)
-        fading = np.where(self.system.equal, -np.inf, (1 - 0.95 * length) * self._weights)
+        fading = np.where(self.system.equal, -np.inf, (1 - _FADE * length) * self._weights)
         self._weights = np.maximum(proposal.multipliers, fading)
 
         curvature = self.curvature
         if length > 0:
             curvature.record(before, self.point, proposal.multipliers, gap, aim)
         is_long = np.any(
-            np.abs(proposal.direction) > np.maximum(self.scales.units, 0.1 * np.abs(before.theta))
+            np.abs(proposal.direction) > np.maximum(self.scales.units, SHORT * np.abs(before.theta))
         )
-        if length < 0.1:
+        if length < SHORT:
             curvature.renew(more_rows=True)
-        if length < 0.1 and is_long:
-            curvature.damping = min(max(curvature.damping * 10, 1e-11) / max(length, 1e-3) ** 0.5, 1e3)
+        if length < SHORT and is_long:
+            curvature.damping = min(
+                max(curvature.damping * 10, _RESTART) / max(length, SHORT**3) ** 0.5, _MOST_DAMPING
+            )
         elif length == 1 or not is_long:
             curvature.damping = max(curvature.damping / 10, _LEAST_DAMPING)
         return length
@@ -98,7 +115,7 @@ class Descent:
         start, direction = self.point, proposal.direction
         merit = self._merit(self.values)
         slope = min(self._merit(proposal.linearised) - merit, 0.0)
-        rounding = 2e-15 * float(start.magnitudes[0] + self._penalties @ start.magnitudes)
+        rounding = _ROUNDING * float(start.magnitudes[0] + self._penalties @ start.magnitudes)
 
         def rise(trial: Point, length: float) -> float:
             """How far the trial is from a sufficient decrease: acceptable at 0 or less."""
@@ -111,10 +128,10 @@ class Descent:
             return (trial if smoothing is start.smoothing else trial.with_smoothing(smoothing)), 1.0
 
         bend, length = self._correction(proposal, trial), 1.0
-        for attempt in range(25):
+        for attempt in range(_BACKTRACKS):
             if attempt or not bend.any():
                 # The minimum of the parabola through the start and the last trial, kept within reason.
-                length *= float(np.clip(-0.5 * slope * length / (excess - slope * length), 0.1, 0.5))
+                length *= float(np.clip(-0.5 * slope * length / (excess - slope * length), *_SHORTENING))
             trial = Point(self.system, start.theta + length * direction + length**2 * bend, smoothing)
             if (excess := rise(trial, length)) <= 0:
                 return trial, length

@@ -18,19 +18,24 @@ from ..rates.counting import Tally
 from .descent import Descent
 from .proof import prove
 
-_PATIENCE = 6
-_MOST_STEPS = 60
-_STRETCH = 32.0
+#: Steps without progress before the method gives up. Quasi-Newton updates can take a few to recover.
+PATIENCE = 6
+#: An objective next to 0 is followed for this many steps, or down to this share of `nil`: each step gains about e.
+_MOST_STEPS, _DEEPEST = 60, 1e-40
+#: On separable rows, this multiple of a model whose loss is `nil` leaves under this share of it.
+_STRETCH, _VANISHED = 32.0, 1e-100
+#: The share of its starting size that rounding may be, in an objective that has fallen to 0; and of its parts.
+_NOISE, _ROUNDING = 1e-9, 1e-15
 
 
 class Reserve:
-    """`is_final` says that more steps are not worth taking."""
+    """The answers that are kept. `is_final` says that more steps are not worth taking."""
 
     def __init__(self, descent: Descent, floor: float, origin: Point) -> None:
         self._scales, self._costs, self._floor = descent.scales, descent.curvature.costs, floor
         self._system = descent.system
         # An objective next to 0 has no size, so its rounding is set against the size that it started at.
-        self._noise = max(self._scales.nil, 1e-9 * (origin.written_size or float(self._scales.forms[0])))
+        self._noise = max(self._scales.nil, _NOISE * (origin.written_size or float(self._scales.forms[0])))
         self.is_final = False
         # The first points within the promise, and the closest. They are checked only if it comes to that.
         self._close: list[tuple[Array, Smoothing, Array]] = []
@@ -40,7 +45,7 @@ class Reserve:
         self._sizes: list[float] = []  # of the objective, at each step since it was proved next to 0
 
     def offer(self, point: Point, multipliers: Array, gap: float, blur: float) -> None:
-        """`gap` is what the step foresees gaining, and `blur` what the kinks' stand-ins hide."""
+        """Keep the point if it may be proved. The step foresees gaining `gap`, and the kinks' stand-ins hide `blur`."""
         size, nil = self._scales.objective(point), self._scales.nil
         if self._sizes or min(size, point.values[0] - self._floor) <= nil + blur:
             self._offer_nil(point, multipliers, gap + blur)
@@ -80,18 +85,18 @@ class Reserve:
             self._nil, self._value = (exact.theta, multipliers), value
         if self._value < math.inf:
             sizes.append(self._scales.objective(point))
-            is_level = len(sizes) > _PATIENCE and min(sizes[-_PATIENCE:]) > 0.5 * min(sizes[:-_PATIENCE])
-            self.is_final |= is_level or len(sizes) > _MOST_STEPS or sizes[-1] < 1e-40 * nil
+            is_level = len(sizes) > PATIENCE and min(sizes[-PATIENCE:]) > 0.5 * min(sizes[:-PATIENCE])
+            self.is_final |= is_level or len(sizes) > _MOST_STEPS or sizes[-1] < _DEEPEST * nil
 
     def _is_resolved(self, point: Point) -> bool:
         """Whether a low objective is more than the rounding of large parts that cancel."""
         objective = 1.0 * (np.arange(len(point.values)) == 0)
-        return 1e-15 * point.gross_size(objective) <= self._noise
+        return _ROUNDING * point.gross_size(objective) <= self._noise
 
     def _reaches_floor(self, theta: Array) -> bool:
         """On separable rows a larger multiple of the model has no loss at all, so the optimum is truly 0."""
         far = self._tally().at(_STRETCH * theta)
-        return far.excess == 0 and far.values[0] - self._floor <= 1e-100 * self._scales.nil
+        return far.excess == 0 and far.values[0] - self._floor <= _VANISHED * self._scales.nil
 
     def _tally(self) -> Tally:
         return Tally(self._system, self._scales.forms, TOLERANCE)

@@ -19,8 +19,13 @@ from .metric import Hessian, Metric, assemble, factorise
 from .scales import Scales
 
 _ROWS_PER_COLUMN = 100  # a Hessian from this many rows for each column is right to about a fifth
-_DEAR = 15.0  # passes
-_CURVED_DAMPING, _FLAT_DAMPING = 1e-13, 1e-6  # the least
+_DEAR = 15.0  # passes; quasi-Newton steps usually converge in about as many
+#: The least damping: above a Hessian's rounding where there is curvature, and enough to solve the dual where not.
+_CURVED_DAMPING, _FLAT_DAMPING = 1e-13, 1e-6
+_FIRST_DAMPING = 1e-9  # next to none, as most problems need none
+_SPARSE_FROM = 600  # weights; under that, a dense factorisation is quicker than SciPy's overhead
+_NEAR = 1e-4  # a gap from which a sampled Hessian's error, and not the distance, slows the steps
+_SHRUNK = 1e3  # losses must fall by this factor before the damping follows them down
 _MOST_DENSE = 12_000  # a Hessian of this order takes about a gigabyte
 
 
@@ -40,6 +45,7 @@ class Costs:
 
 
 def estimate_costs(system: System) -> Costs:
+    """The coefficients are nanoseconds for each row, entry or product on one core. Only their ratios matter."""
     one_pass, grams, share = 5e5, 0.0, 0.0
     is_level = np.zeros(system.forms.shape[1], dtype=bool)
     for stage in system.stages:
@@ -64,7 +70,7 @@ def estimate_costs(system: System) -> Costs:
             f"The backend 'newton' takes at most {_MOST_DENSE:,} weights besides those of columns with many "
             f"levels, and this problem has {crowded:,}. Use fewer features, or backend='torch'."
         )
-    is_sparse = system.size > 600 and crowded < system.size / 2
+    is_sparse = system.size > _SPARSE_FROM and crowded < system.size / 2
     factorisation = (
         3e3 * system.size + 0.03 * system.size * crowded**2 if is_sparse else 0.012 * system.size**3
     )
@@ -84,7 +90,7 @@ class Curvature:
         self._kept: dict[Means, list[Block]] = {}
         self._gaps: list[float] = []  # relative, one for each step since the last Hessian
         self._stale = True
-        self.damping = 1e-9
+        self.damping = _FIRST_DAMPING
 
     def metric(self, point: Point, multipliers: Array) -> Metric:
         if self._metric is None and not self._kinks and self.costs.passes(self._share) > _DEAR:
@@ -101,7 +107,7 @@ class Curvature:
         """Learn from a step whose predicted relative gap was `gap`."""
         self._gaps.append(max(gap, 1e-300))
         if self._is_worth_renewing(aim):
-            self.renew(more_rows=gap < 1e-4 and len(self._gaps) > 1)
+            self.renew(more_rows=gap < _NEAR and len(self._gaps) > 1)
         elif self._metric is not None and not self._kinks:
             change = after.gradient(multipliers) - before.gradient(multipliers)
             self._metric.learn(after.theta - before.theta, change)
@@ -147,15 +153,15 @@ class Curvature:
         return Metric(lambda rows: rows / diagonal, rough=True)
 
     def _damping(self, point: Point, multipliers: Array, diagonal: Array) -> Array:
-        """A trust region. Parameters with no curvature at all get more, or the dual would be singular."""
+        """The damping of each parameter, which acts as a trust region. Those with no curvature get more."""
         scales = self._scales
         weights = np.abs(multipliers)
         at_origin, now = weights @ scales.forms, weights @ point.magnitudes
         # Losses shrink by many orders where the targets have a large mean, and a bound on them does too.
-        shrinkage = float(np.clip(1e3 * now / at_origin, 1e-12, 1.0)) if now else 1.0
+        shrinkage = float(np.clip(_SHRUNK * now / at_origin, 1e-12, 1.0)) if now else 1.0
         # A loss that is a difference keeps its rounding, which less damping would turn into a drift.
         gross = point.gross_size(weights) if shrinkage < 1 else at_origin
-        least = _CURVED_DAMPING * float(np.clip(1e3 * gross / at_origin, 1e-36, 1.0))
+        least = _CURVED_DAMPING * float(np.clip(_SHRUNK * gross / at_origin, 1e-36, 1.0))
         curved = max(self.damping, least) * max(at_origin, now)
         curved /= np.maximum(scales.units, np.abs(point.theta)) ** 2
         sizes = np.maximum(shrinkage * scales.units, np.abs(point.theta))

@@ -16,7 +16,11 @@ from ..derivatives.system import Point
 Solver: TypeAlias = Callable[[Array], Array]  # multiplies each row of a matrix by the inverse Hessian
 
 _JITTER = 2e-15  # of the diagonal: about the rounding error of a Gram matrix's entries
-_MEMORY = 30
+_MEMORY = 30  # steps; twice as many as pass between Hessians that are dear
+_SECANT = 1e-8  # a step that shows less curvature than this share of its terms shows only rounding
+#: Shares of entries above which dense products beat sparse ones: in a coupling, and in a large remainder.
+_DENSE_COUPLING, _DENSE_REMAINDER, _LARGE = 0.05, 0.01, 1000
+_SLICED = 50  # rows; a smaller block is added sooner by index than it is checked for being a slice
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class Metric:
 
     def learn(self, step: Array, gradient_change: Array) -> None:
         curvature = float(step @ gradient_change)
-        if not curvature > 1e-8 * float(np.abs(step) @ np.abs(gradient_change)):
+        if not curvature > _SECANT * float(np.abs(step) @ np.abs(gradient_change)):
             return
         self._pairs = [*self._pairs[1 - _MEMORY :], (step, gradient_change, 1.0 / curvature)]
         if self.rough:
@@ -135,7 +139,7 @@ def _dense_sum(blocks: Iterable[Block], size: int) -> Array:
         if not isinstance(entries, np.ndarray):
             cells = sparse.coo_array(entries)
             np.add.at(total, (rows[cells.row], columns[cells.col]), cells.data)
-        elif len(rows) > 50 and (np.diff(rows) == 1).all() and (np.diff(columns) == 1).all():
+        elif len(rows) > _SLICED and (np.diff(rows) == 1).all() and (np.diff(columns) == 1).all():
             total[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] += entries
         else:
             total[rows[:, None], columns] += entries
@@ -173,13 +177,17 @@ def _sparse_solver(matrix: Matrix, damping: Array) -> Solver:
     first, rest = np.flatnonzero(apart), np.flatnonzero(~apart)
     pivots = np.maximum(np.abs(matrix.diagonal()[first]), _JITTER)
     coupling = matrix[first][:, rest]
-    if coupling.nnz > 0.05 * len(first) * len(rest):
+    if coupling.nnz > _DENSE_COUPLING * len(first) * len(rest):
         coupling = coupling.toarray()
     scaled = coupling.T / pivots
     remainder = matrix[rest][:, rest] - scaled @ coupling
     if not len(rest):
         return lambda rows: rows / pivots
-    if sparse.issparse(remainder) and len(rest) > 1000 and remainder.nnz < 0.01 * len(rest) ** 2:
+    if (
+        sparse.issparse(remainder)
+        and len(rest) > _LARGE
+        and remainder.nnz < _DENSE_REMAINDER * len(rest) ** 2
+    ):
         inner = _sparse_solver(remainder, np.zeros(len(rest)))
     else:
         inner = _dense_solver(np.array(dense(remainder)), np.zeros(len(rest)), convex=False)

@@ -32,10 +32,12 @@ from ..derivatives.system import Point
 from .hessian_policy import Costs
 from .metric import Solver, assemble, damping_of, factorise
 
-_STRIDES = 4.0
+_STRIDES = 4.0  # a loss may flatten to a quarter of its curvature, at the price of four times the decrement
 _ROUNDING = 2e-14  # of the terms that a gradient adds up
 _FLAT_SHARE = 0.01  # of the allowance, which that much rounding may cost
-_REFINEMENTS = 6
+_REFINEMENTS = 6  # of a solve; each gains several digits unless the direction is flat
+_TRACE = 1e-3  # of the rounding; damping that holds up less of the gradient changes nothing
+_NEGLIGIBLE = 1e-20  # of the allowance, in one row; no table has rows enough for that to add up
 _LEAPS = 2
 _LEAP = 20.0  # steps; each shrinks an exponential tail by e
 #: A direction is flat if damping makes up more than this share of its curvature.
@@ -44,6 +46,8 @@ _DAMPED = 1e-4
 
 @dataclass(frozen=True)
 class Proof:
+    """A bound on the duality gap that was met."""
+
     #: It took the slope along some direction with no curvature for 0.
     assumes_flat: bool
 
@@ -79,7 +83,7 @@ def prove(allowed: float, point: Point, multipliers: Array, costs: Costs, noise:
         if found is None:
             return None
         step, proof = found
-        if _slopes_are_reached(point, multipliers, step, 1e-20 * allowed, rounding):
+        if _slopes_are_reached(point, multipliers, step, _NEGLIGIBLE * allowed, rounding):
             return proof
         # A tail never reaches the slope 0. The least value can be bounded from anywhere, so go past the tail.
         point = Point(point.system, point.theta + _LEAP * step, point.smoothing)
@@ -113,7 +117,7 @@ def _cancelling_step(
             step = step + more
             if not _STRIDES * abs(float(gradient @ step)) <= budget:
                 break
-            if np.all(added * np.abs(more) <= 1e-3 * rounding):
+            if np.all(added * np.abs(more) <= _TRACE * rounding):
                 return step, Proof(_has_flat_direction(solve, added))
             left = left + point.hessian_product(multipliers, sampling, more)
             if np.all(np.abs(left) <= rounding):

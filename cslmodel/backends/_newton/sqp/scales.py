@@ -9,7 +9,10 @@ from ..derivatives.formulas import Application
 from ..derivatives.functions import is_scale_free
 from ..derivatives.system import Point
 
+#: Many forms are many groups or pairs of groups, and this many stand for the rest.
 _FORMS_READ = 400
+#: Of its starting size, or of 1: an objective under this is 0. Sums of many rows round at about a hundredth of it.
+_NIL = 1e-11
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Scales:
 
     @property
     def nil(self) -> float:
-        """An optimum of 0 has no size to measure a gap against. An objective this small may be taken for 0."""
-        return 1e-11 * min(float(self.forms[0]), 1.0)
+        """The objective that may be taken for 0, as an optimum of 0 has no size to measure a gap against."""
+        return _NIL * min(float(self.forms[0]), 1.0)
 
     def objective(self, point: Point) -> float:
         """The size of the objective's terms, which the duality gap is measured against."""
@@ -41,7 +44,6 @@ class Scales:
 def measure(point: Point) -> Scales:
     units = _score_units(point)
     reach = units.copy()
-    # Many forms are many groups or pairs of groups, and a few hundred stand for the rest.
     forms = np.unique(np.linspace(0, len(point.values) - 1, _FORMS_READ).astype(np.intp))
     slopes = np.abs(point.gradients(forms))
     sizes = point.magnitudes[forms] + np.linalg.norm(slopes * units, axis=1)

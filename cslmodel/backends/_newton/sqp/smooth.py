@@ -11,16 +11,22 @@ from ..arrays import Array
 from ..derivatives.formulas import Smoothing
 from ..derivatives.system import Point
 from ..rates.counting import Tally
-from .descent import Descent
-from .fallback import Reserve
+from .descent import SHORT, Descent
+from .fallback import PATIENCE, Reserve
 from .proof import prove, slackness, smoothing_errors
 from .scales import kink_sizes, measure
 from .subproblem import Proposal
 
 FIRST_KINK_WIDTH = 0.3  # of the typical distance from the kink
-_NARROWING = 0.1
-_FIRMEST = 1e9
-_PATIENCE = 6
+_NARROWING = 0.1  # at once; a narrower stand-in would leave the point outside its quadratic zone
+_WIDE = 0.03  # of the largest error; kinks that hide less are not narrowed yet, which keeps steps long
+_FIRMEST = 1e9  # times a multiplier's natural size; a limit that is not met at that price looks impossible
+#: The steps aim at this share of `tol`, as multipliers are only as accurate as the square root of the gap.
+_AIM = 1e-3
+_PROGRESS = 0.8  # a gap within `tol` that falls by less than to this share has met its rounding
+_UNDAMPED = 1e-5  # with more damping, a small step does not show a small gap
+#: A step this many units long has run off, and a point this far out is past what float64 resolves.
+_FAR, _ENDLESS = 1e3, 1e14
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,7 @@ def minimise(task: Task, *, convex: bool) -> Result:
     if task.start.system.kinks:
         descent.resmooth(Smoothing(kink_sizes(task.origin, scales.units)).narrowed(FIRST_KINK_WIDTH))
     reserve = Reserve(descent, task.floor, task.origin)
-    # Multipliers are only as accurate as the square root of the gap, and the last steps come cheap.
-    aim = 1e-3 * tol
+    aim = _AIM * tol
     firmest = _FIRMEST * scales.distance**2  # the price of a far limit is that of a square
     least, stalls = np.inf, 0
     note = "Newton's method stopped at max_iter."
@@ -87,7 +92,7 @@ def minimise(task: Task, *, convex: bool) -> Result:
             size <= scales.nil and (gap + blur) * size <= scales.nil and not point.misses(scales.forms).any()
         ):
             return Result(point.theta, multipliers)
-        if is_capped and descent.firmness >= firmest and max(decrement, 1e-3 * blur) <= 1e-6 * slack:
+        if is_capped and descent.firmness >= firmest and max(decrement, _AIM * blur) <= OPTIMALITY * slack:
             note = "The limits look impossible."
             break
         if reserve.is_final or steps == task.max_iter:
@@ -99,17 +104,19 @@ def minimise(task: Task, *, convex: bool) -> Result:
             break
         if is_capped:
             descent.firmness = min(10 * descent.firmness, firmest)
-        is_centred = gap <= (blur if length > 0.1 else 1e-3 * blur) and descent.curvature.damping < 1e-5
+        is_centred = (
+            gap <= (blur if length > SHORT else _AIM * blur) and descent.curvature.damping < _UNDAMPED
+        )
         if not is_sharp and (is_capped or is_centred or length == 0):
-            widest = {node for node, error in errors.items() if error >= 0.03 * max(errors.values())}
+            widest = {node for node, error in errors.items() if error >= _WIDE * max(errors.values())}
             descent.resmooth(descent.point.smoothing.narrowed(max(_NARROWING, 0.3 * tol / blur), widest))
             least = np.inf
-        is_stalled = length == 0 or 0.8 * least < gap <= tol
+        is_stalled = length == 0 or _PROGRESS * least < gap <= tol
         least, stalls = min(least, gap), stalls + 1 if is_stalled else 0
-        if np.any(np.abs(descent.point.theta) > 1e14 * scales.distance * scales.reach):
+        if np.any(np.abs(descent.point.theta) > _ENDLESS * scales.distance * scales.reach):
             note = "The objective seems to improve without end."
             break
-        if stalls > _PATIENCE:
+        if stalls > PATIENCE:
             note = "Newton's method stalled before it could check the optimality conditions."
             reserve.is_final = True
             break
@@ -122,8 +129,8 @@ def minimise(task: Task, *, convex: bool) -> Result:
 
 
 def _propose(descent: Descent, firmest: float) -> Proposal:
-    """A step that runs off while it pays for violations shows that they cost too little."""
-    far = 1e3 * np.maximum(descent.scales.units, np.abs(descent.point.theta))
+    """Propose a step. One that runs off while it pays for violations shows that they cost too little."""
+    far = _FAR * np.maximum(descent.scales.units, np.abs(descent.point.theta))
     proposal = descent.propose()
     while descent.is_capped and descent.firmness < firmest and np.any(np.abs(proposal.direction) > far):
         descent.firmness *= 10

@@ -14,7 +14,10 @@ from ..arrays import Array, Indices
 from ..derivatives.system import Point
 from .metric import Solver
 
-_ALL_AT_ONCE = 24
+_ALL_AT_ONCE = 24  # constraints; their gradients share one pass, so that many cost about as much as one
+_ROUNDING = 1e-13  # of a constraint's size
+#: Shares of the blocked variables that one move may carry to their walls.
+_WALLS = (0, 0.1, 0.3, 0.6)
 _PROXIMITY = 1e-12  # keeps the dual strictly convex when constraints are redundant
 
 
@@ -59,7 +62,7 @@ class Subproblem:
             linearised = values + self._point.slopes(direction)
             missed = system.violations(linearised) / self._sizes
             missed[forms] = 0.0
-            waiting = np.flatnonzero(missed > 1e-13)
+            waiting = np.flatnonzero(missed > _ROUNDING)
             if not len(waiting):
                 break
             self._include(waiting[np.argsort(-missed[waiting])[: max(_ALL_AT_ONCE, len(forms) // 2)]])
@@ -122,7 +125,7 @@ def _active_sets(matrix: Array, pull: Array, lower: Array, upper: Array, x: Arra
         walls = np.where(step[blocked] < 0, lower[blocked], upper[blocked])
         room = (walls - x[blocked]) / step[blocked]
         # Stopping at the first wall always descends. Going further and clipping fixes many variables at once.
-        lengths = np.unique(np.concatenate([[1.0], np.quantile(room, [0, 0.1, 0.3, 0.6], method="lower")]))
+        lengths = np.unique(np.concatenate([[1.0], np.quantile(room, _WALLS, method="lower")]))
         moves = np.clip(x + lengths[:, None] * step, lower, upper) - x
         best = int(np.argmin(((0.5 * moves @ matrix + gradient) * moves).sum(axis=1)))
         reached = room <= lengths[best]
