@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from cslmodel._atoms import Exp
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._language import ops
@@ -104,14 +103,18 @@ def device(wanted: object) -> torch.device:
 
 
 def step_sizes(
-    program: Program, modules: Mapping[str, nn.Module], run: Run, units: Mapping[Tensor, Unit]
+    program: Program,
+    modules: Mapping[str, nn.Module],
+    run: Run,
+    units: Mapping[Tensor, Unit],
+    policies: Collection[str],
 ) -> dict[Tensor, StepSize]:
     """A step size for each tensor."""
     found: dict[Tensor, StepSize] = {}
     adversaries = {name for each in program.adversaries for name in each.names}
-    # Steps that grow with the scores would make a policy greedy before the multipliers have had their say.
-    policy = bool(run.samplers) and any(each.trainable for each in find(program.statement.roots, Exp))
     for name, module in modules.items():
+        # Steps that grow with the scores would make a policy greedy before the multipliers have had their say.
+        policy = name in policies
         head = output_layer(module)
         own = set(head.parameters(recurse=False)) if head else set()
         tensors = [each for each in module.parameters() if each.requires_grad]

@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 from torch import nn
 
-from cslmodel._atoms import Exp, Multiply
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.program import Program
@@ -17,15 +16,15 @@ from cslmodel._data import Table, as_table, is_table
 from cslmodel._data.columns import Levels
 from cslmodel._errors import DataError, ModelingError, kind_of
 from cslmodel._evaluation.groups import counts
-from cslmodel._evaluation.torch_values import Interpreter
 from cslmodel._language import ops
 from cslmodel._language.constraints import Statement
-from cslmodel._language.models import Predictor, differentiable
-from cslmodel._language.nodes import Node, find, walk
+from cslmodel._language.models import Predictor, differentiable, owners
+from cslmodel._language.nodes import find, walk
 from cslmodel._models.parameters import initial
 from cslmodel._models.torch_modules import evaluating, to_module
 from cslmodel.backends._interface import Run, Sampler
 
+from . import policies
 from .batches.rows import Rows, Source
 from .processes import Processes
 from .randomness import private_randomness
@@ -94,7 +93,12 @@ class Draws:
             each.static and each.args[0].distribution in run.samplers
             for each in find(program.statement.roots, ops.Mean)
         )
-        self._ratios_known = False
+        if ratios := policies.candidates(program, run.samplers):
+            with private_randomness(run.seed, stepper.goal.device):
+                ratios = policies.likelihood_ratios(ratios, program.binding.on(self._tables([3])))
+        #: The names of the models that a likelihood ratio reads.
+        self.policies = {owner.name for owner in owners(ratios)}
+        stepper.estimator.ratios = policies.baselines(program, ratios)
         stepper.caution = _CAUTION
 
     def rows(self, step: int) -> dict[str, Rows]:
@@ -111,15 +115,12 @@ class Draws:
         if self._folded:
             self._refold(binding.tables)
         names = [name for name in self._run.samplers if name in estimator.plan.averages]
-        batch = {
+        return {
             name: replace(
                 Source(estimator.plan, binding, name, device, once=True).whole(), mass=1 / processes.size
             )
             for name in names
         }
-        if not self._ratios_known:
-            self._ratios_known, estimator.ratios = True, self._likelihood_ratios(batch)
-        return batch
 
     def last(self) -> Program:
         """The program on fresh rows from the trained models, which no step has seen."""
@@ -151,28 +152,6 @@ class Draws:
             stepper.estimator.read_constants(program)
         for tensor in (stepper.goal, stepper.rows.constant, stepper.objective.constant):
             processes.mean(tensor)
-
-    def _likelihood_ratios(self, batch: Mapping[str, Rows]) -> dict[Node, Node]:
-        """For each averaged product, a factor exp(...) that is 1 in every row of an on-policy draw."""
-        estimator, program, found = self._stepper.estimator, self._stepper.program, {}
-        conditioned = {each.value for each in program.averages if each.members is not None}
-        for each in program.averages:
-            if (
-                each.distribution not in batch
-                or each.value in conditioned
-                or program.binding.shapes[each.value]
-            ):
-                continue
-            factors = walk([each.value], lambda node: node.args if isinstance(node.op, Multiply) else ())
-            for factor in (node for node in factors if isinstance(node.op, Exp) and node.trainable):
-                rows = batch[each.distribution]
-                setting = estimator.setting(self._modules, {each.distribution: len(rows)}, 1.0, 0, {})
-                with evaluating(self._modules.values()), torch.no_grad():
-                    interpreter = Interpreter([factor], program.binding.memory.encoders)
-                    values = interpreter(estimator.constants() | dict(rows.inputs), setting)[0][factor]
-                if values.ndim == 1 and len(rows) > 1 and bool(((values - 1).abs() < 1e-2).all()):
-                    found[each.value] = factor
-        return found
 
 
 def carried(multipliers: Array, trained: Program, last: Program) -> Array:

@@ -139,7 +139,8 @@ class Training(State):
             return UserOptimizer(self.tensors, partial(options.optimizer, lr=options.lr or defaults.LR))
         if not self.run.warm:
             self._nudge_variables()
-        step_sizes = defaults.step_sizes(self.program, self.models, self.run, self._units())
+        policies = self.draws.policies if self.draws else ()
+        step_sizes = defaults.step_sizes(self.program, self.models, self.run, self._units(), policies)
         chosen = [
             StepSize(t, options.lr, unit=step_sizes[t].unit) if options.lr else step_sizes[t]
             for t in self.tensors

@@ -10,6 +10,8 @@ import torch
 
 import cslmodel as csl
 from cslmodel import E, Maximize, Minimize, P, Problem
+from cslmodel._workflows.solving import prepare
+from cslmodel.backends._torch import policies
 
 REWARDS, COSTS = np.array([1.0, 3.0, 4.0]), np.array([0.0, 1.0, 3.0])
 SHORT = csl.backends.Torch(epochs=20)
@@ -129,3 +131,18 @@ def test_a_sampler_goes_with_a_table():
 def test_what_cannot_work_is_refused(constraints, draws, error, message):
     with pytest.raises(error, match=message):
         Problem(Minimize(E[(t - csl.sum(D["y"])) ** 2]), constraints).solve(draws, backend=SHORT)
+
+
+@pytest.mark.parametrize(
+    ("weight", "is_ratio"),
+    [
+        (w, True),
+        (csl.exp(policy(D["state"])[0] - D["logp"]), False),
+        (csl.exp(0 * policy(D["state"])[0]), False),
+    ],
+)
+def test_only_a_likelihood_ratio_makes_a_policy(weight, is_ratio):
+    program, samplers = prepare(Problem(Maximize(E[weight * D["reward"]]))._statement, pulls)
+    assert (
+        bool(policies.likelihood_ratios(policies.candidates(program, samplers), program.binding)) is is_ratio
+    )
