@@ -95,6 +95,10 @@ class Census:
         tally = self.tally([name])
         return () if tally is None else tuple(sorted(level for (level,) in tally.cells))
 
+    def public(self) -> Census:
+        """Keep what may leave memory: the tallies of cells that many rows share, and no row's codes."""
+        return Census(tallies=dict(self._disclosed())) if self.columns else self
+
     def _rows_by_cell(self, names: Sequence[Name]) -> dict[Cell, int]:
         return rows_by_cell([(self.columns[name].codes, self.columns[name].levels) for name in names])
 
@@ -123,7 +127,7 @@ class Census:
 
 def _as_fields(census: Census) -> dict[str, Any]:
     """List each column's common levels, and for each tally a bit for each of their combinations."""
-    saved = Census(tallies=dict(census._disclosed())) if census.columns else census
+    saved = census.public()
     levels = {names[0]: saved.levels(names[0]) for names in saved.tallies if len(names) == 1}
     position = {name: index for index, name in enumerate(levels)}
     tallies = []

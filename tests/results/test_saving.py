@@ -41,6 +41,8 @@ def plain(value):
         return [(field.name, plain(getattr(value, field.name))) for field in dataclasses.fields(value)]
     if isinstance(value, Mapping):
         return sorted(([plain(key), plain(item)] for key, item in value.items()), key=repr)
+    if isinstance(value, frozenset):
+        return sorted(map(plain, value))
     if isinstance(value, tuple | list):
         return [plain(item) for item in value]
     return repr(value.item() if isinstance(value, np.generic) else value)

@@ -30,4 +30,5 @@ def redacted_memory(memory: Memory, statement: Statement) -> Memory:
         levels[name], common[name] = kept, tuple(level for level in kept if level in shared)
         if missing := memory.unlisted.get(name, 0) + len(known) - len(kept):
             unlisted[name] = missing
-    return replace(memory, levels=levels, common=common, unlisted=unlisted)
+    censuses = {name: census.public() for name, census in memory.censuses.items()}
+    return replace(memory, levels=levels, common=common, unlisted=unlisted, censuses=censuses)
