@@ -25,10 +25,8 @@ if TYPE_CHECKING:
     from . import Torch
 
 _RECORDS = 100  # in a history: enough for a plot
-_SHORTEST_ROUND, _LONGEST_ROUND = (
-    10,
-    200,
-)  # steps; a record waits for the device, and a stop waits for a record
+#: In steps. A record waits for the device, and a request to stop waits for a record.
+_SHORTEST_ROUND, _LONGEST_ROUND = 10, 200
 
 
 def solve(program: Program, options: Torch, run: Run) -> Outcome:

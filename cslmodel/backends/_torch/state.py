@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 TINY = 1e-300
-#: The names that two buffers have in the checkpoints and state dicts of the first release.
-_RELEASED_NAMES = {"stake": "objective_size", "lean": "persistence"}
+#: Buffers in the first release's checkpoints and state dicts, with their names now; None if they have gone.
+_RELEASED_NAMES = {"stake": "objective_size", "lean": "persistence", "centre": None}
 
 Weight = TypeVar("Weight", float, Tensor)
 
@@ -41,8 +41,8 @@ class State(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for old, new in _RELEASED_NAMES.items():
-            if prefix + old in state_dict:
-                state_dict[prefix + new] = state_dict.pop(prefix + old)
+            if (value := state_dict.pop(prefix + old, None)) is not None and new:
+                state_dict[prefix + new] = value
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _zeros(self, size: int | tuple[int, ...], *names: str) -> None:

@@ -41,9 +41,6 @@ _GRACE = 16  # steps in which an average may be NaN, in case training finds its 
 class Training(State):
     """Copies of the models, with everything that steps them. Its `state_dict` is the whole state of the run."""
 
-    #: The mean of the weights over the last part of the run.
-    centre: Tensor
-
     def __init__(self, program: Program, options: Torch, run: Run, device: torch.device) -> None:
         super().__init__()
         self.program, self.run, self.device, self._options = program, run, device, options
@@ -82,7 +79,6 @@ class Training(State):
         self.draws = Draws(self.stepper, run, self.models) if run.samplers else None
         self.optimizer = self._optimizer(options)
         self.synchronise()
-        self.register_buffer("centre", flat(self.tensors).detach())
 
     def batch(self, step: int) -> Batch:
         batch = {name: feed.rows(step, self.processes) for name, feed in self._feeds.items()}
@@ -95,8 +91,6 @@ class Training(State):
         gradient = gradient_of(stepper.loss(batch, self.models), self.tensors)
         self.optimizer.step(self.processes.mean(gradient), done, stepper.schedule.primal(done))
         stepper.step(self.models)
-        if weight := stepper.schedule.averaging(done):
-            self.centre.lerp_(flat(self.tensors).detach(), weight)
 
     def record(self) -> dict[str, Any]:
         """An entry of the history, from the running estimates. It waits for the device."""

@@ -26,7 +26,6 @@ from .restoration import Restorer
 if TYPE_CHECKING:
     from .. import Torch
 
-_DEAR = 0.05  # of the objective: a restoration that costs more is tried from a second start
 _FAR = 0.5  # of a row's scale: a larger miss is not the noise of the last steps
 _LONG_RUN = 1000  # steps after which a small miss is not put down to stopping early
 _ASCENT_STEPS, _CONTESTS = 200, 5  # for an adversary to find its best reply; how often it gets to
@@ -66,22 +65,11 @@ def _restore(training: Training) -> list[str]:
         if program.adversaries:
             end = _against_adversaries(training, problem, restorer, start)
         else:
-            end = _search(training, restorer, start)
+            end = _restored_from(restorer, start, stepper)
         trained = end.point
     finally:
         assign(training.tensors, trained)
     return [] if end.feasible else [_diagnosis(stepper, start, end)]
-
-
-def _search(training: Training, restorer: Restorer, start: Reading) -> Reading:
-    """Restore from the last weights, and where that goes badly, from the mean of the late ones too."""
-    stepper = training.stepper
-    end = _restored_from(restorer, start, stepper)
-    cheap = end.feasible and end.objective - start.objective <= _DEAR * abs(start.objective)
-    if not stepper.schedule.steps or (cheap and start.misses.max() <= _FAR):
-        return end
-    # Steps that circle the answer end far from it, but their mean lies near.
-    return min(end, _restored_from(restorer, restorer.problem.read(training.centre), stepper), key=_shortfall)
 
 
 def _restored_from(restorer: Restorer, start: Reading, stepper: Stepper) -> Reading:
@@ -89,10 +77,6 @@ def _restored_from(restorer: Restorer, start: Reading, stepper: Stepper) -> Read
         return end
     prices = np.pad(multipliers(stepper), (0, len(end.excess) - len(stepper.program.rows)))
     return restorer.polish(restorer.tighten(end, prices))
-
-
-def _shortfall(reading: Reading) -> tuple[float, float]:
-    return float(np.linalg.norm(reading.misses)), np.nan_to_num(reading.objective, nan=np.inf)
 
 
 def restored(program: Program, stepper: Stepper, options: Torch) -> tuple[Modules, list[str]]:

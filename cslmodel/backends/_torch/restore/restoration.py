@@ -19,18 +19,10 @@ from .projection import shortest_step
 
 _ROUNDS, _PATIENCE = 40, 6  # of steps in all, and of stalls in a row, which try every width
 _STALL = 0.95  # of the violation: a step that leaves more has stalled
-_MULTIPLES = (
-    1,
-    2,
-    0.5,
-    4,
-    0.25,
-    0.06,
-)  # of a step, since a surrogate's slope can be several times off a count's
-_ENOUGH, _ENOUGH_LATER = (
-    0.1,
-    0.7,
-)  # of the violation: leaving less ends the line search, at once or after a retry
+#: Of a step, since a surrogate's slope can be several times off a count's.
+_MULTIPLES = (1, 2, 0.5, 4, 0.25, 0.06)
+#: The line search ends once this share of the violation is left: after the first multiple, and after a later one.
+_ENOUGH, _ENOUGH_LATER = 0.1, 0.7
 _INSIDE, _INSIDE_COUNT, _DEEPEST = 1e-4, 5e-3, 0.03  # of a row's scale: how far within its limit to aim
 _NEAR = 0.5  # of a row's scale: one with more slack is not linearised
 _WIDTHS = (1, 0.3, 3, 0.1)  # of the surrogates, relative to the end of training; the next is tried on a stall

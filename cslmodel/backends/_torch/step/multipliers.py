@@ -15,10 +15,8 @@ _CEILING = 25.0  # on `level`: 4e7 times the natural size, by when the objective
 _PRECISION = 0.01  # of a row's scale; smaller errors are answered in proportion
 _MEMORIES = (0.01, 0.1, 0.05)  # a step's weight in each of the `powers`
 _LAG = 50  # how many times the quick power the slow one may be
-_NOISY, _CLEAN = (
-    0.1,
-    5,
-)  # the least weight of an error in `trend`; the ratio of power to noise that earns it all
+_NOISY = 0.1  # the least weight of an error in `trend`
+_CLEAN = 5  # the ratio of power to noise at which an error is not smoothed at all
 _STRAINED = 50  # times the natural size: a multiplier that has grown so far suggests an impossible limit
 # Changes in the gain's logarithm, in a step. A cycle cuts it within ten steps, and it takes far longer to return.
 _CUT, _RETURN, _PERSISTENT_RETURN = 0.3, 0.002, 0.03

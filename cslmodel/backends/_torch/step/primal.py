@@ -17,10 +17,8 @@ _STEADY, _STALE = 0.7, 0.03
 MOMENTUM, GAME_MOMENTUM = 0.9, 0.5  # two players with much of it circle each other
 _BETA = 0.99  # of the second moment; Adam's usual 0.999 would remember the start for most of a run
 _TRACKING = 0.15  # the share of the way to its entries' size, in logarithms, that a size moves at a review
-_GROWTH = (
-    1.1,
-    1.25,
-)  # of a size, in each step of a steady gradient: for weights; for biases, which go further
+#: The factor on a size in each step of a steady gradient: for weights, and for biases, which have further to go.
+_GROWTH = (1.1, 1.25)
 _LEAD = 5  # how many times its entries' size a size may run ahead to
 _LARGEST = 1e18  # of a gradient, whose square must fit in float32
 

@@ -9,7 +9,6 @@ WIDEST = 0.4  # a surrogate's first width, at which most rows still have a slope
 _NARROWING, _OPEN_NARROWING = 0.125, 0.25  # its last width over its first, with and without a falling rate
 _LEAST_DUAL, _MOST_DUAL = 0.1, 4  # times the usual gain: the multipliers must neither stop nor ring
 _OPEN_DECAY = 200  # steps after which the gain falls as 1 / sqrt(steps), in a run of unknown length
-_AVERAGING = 8  # steps between the weights that are averaged; neighbours add little
 _MATURE = 1000  # steps after which a run of unknown length is taken to have settled
 _EAGER = 64  # steps in which the model changes too quickly for the multipliers to wait
 _CALIBRATIONS = (0, 32, 64, 128, 256, 512)  # ever rarer, as the model changes ever more slowly
@@ -62,11 +61,6 @@ class Schedule:
     def memory(self, done: int) -> float:
         """This step's weight in the reported multipliers, which average about the last quarter of the run."""
         return 1 / max(1, done + 1 - 0.75 * self.steps if self.steps else done / 8)
-
-    def averaging(self, done: int) -> float:
-        """This step's weight in the mean of the weights, which covers the last third of the run."""
-        late = done - 2 * self.steps // 3 if self.steps else -1
-        return 1 / (late // _AVERAGING + 1) if late >= 0 and late % _AVERAGING == 0 else 0.0
 
     def retries(self, done: int) -> bool:
         """Whether to make the first calibration again, in case every earlier one went with a skipped step."""

@@ -35,9 +35,7 @@ _COMPARISON = 10  # steps between passes in evaluation mode, which then cost abo
 _START = 0.1  # of the natural size, shared among the rows: the objective leads at first
 _FEW_REQUIREMENTS, _EARLY = 64, 32  # each costs a backward pass, so with more only steps this early calibrate
 _WORST_ROWS = 32  # of a batch: those that an `always` is calibrated on, since only they will bind
-_LEAST_PRICE = (
-    0.3  # of the objective's size over an `always`'s scale; near its minimum the objective's pull fades
-)
+_LEAST_PRICE = 0.3  # of the objective's size over an `always`'s scale, since its pull fades near a minimum
 
 
 class Stepper(State):
@@ -295,10 +293,6 @@ class Stepper(State):
             elif first and each.comparison.sense != "==":
                 share = 1 if irreversible[rows.start] else _START / len(program.requirements)
                 values[rows] = share * natural[rows] / count
-            elif not (first or each.name in start or irreversible[rows.start]):
-                # What was wound up while the model was far from any fit would take long to unwind.
-                ceiling = 2 * _least(ratio, otherwise=torch.inf)
-                values[rows] = values[rows].clamp(-ceiling, ceiling)
         self.multipliers.calibrate(natural, values)
 
     def _calibrate_always(
