@@ -3,10 +3,11 @@
 import argparse
 import itertools
 import sys
+from pathlib import Path
 
 from .limits import LIMITS
 from .runs import BAR, MODELS, run
-from .tables import JOBS
+from .tables import JOBS, read
 
 #: The shares of the runs with a limit that must be feasible, and good.
 FEASIBLE, GOOD = 0.99, 0.93
@@ -18,9 +19,14 @@ def main() -> int:
     parser.add_argument("--tables", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--limits", nargs="+", choices=LIMITS, default=list(LIMITS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--folder", type=Path, help="of the tables that are not bundled; see tables.SOURCES")
     options = parser.parse_args()
+    present = read(options.folder)
+    if skipped := [job for job in options.tables if job not in present]:
+        print(f"Skipped, as no --folder has them: {', '.join(skipped)}.")
+    jobs = [job for job in options.tables if job in present]
     limited, free = [], []
-    for job, limit, seed in itertools.product(options.tables, options.limits, options.seeds):
+    for job, limit, seed in itertools.product(jobs, options.limits, options.seeds):
         result = run(job, limit, options.model, seed)
         (free if limit == "none" else limited).append(result)
         print(f"{job:13} {limit:14} {seed}  {result}", flush=True)

@@ -10,13 +10,30 @@ import pandas as pd
 
 import cslmodel as csl
 
+#: The tables that are not bundled, as their licences differ from ours: each one's R package and data set.
+SOURCES = {
+    "caravan": ("ISLR", "Caravan"),
+    "doctor_visits": ("AER", "NMES1988"),
+    "health_cover": ("Ecdat", "HI"),
+    "lending": ("openintro", "loans_full_schema"),
+    "plebiscite": ("carData", "Chile"),
+    "swiss_labour": ("AER", "SwissLabor"),
+    "wage_panel": ("sampleSelection", "nlswork"),
+}
+_read: dict[str, pd.DataFrame] = {}
+
+
+def read(folder: Path | None) -> list[str]:
+    """Read each table of `SOURCES` that the folder has as `NAME.csv.gz`, and return the jobs that can now run."""
+    paths = {name: folder / f"{name}.csv.gz" for name in SOURCES} if folder else {}
+    _read.update({name: pd.read_csv(path) for name, path in paths.items() if path.exists()})
+    return [job for job in JOBS if job in _read or job not in SOURCES]
+
 
 @cache
 def published(name: str) -> pd.DataFrame:
-    """A table as it comes, holes and all. `data/CREDITS.md` has the sources."""
-    if name == "adult":
-        return pd.concat(csl.datasets.adult(), ignore_index=True)
-    return pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv.gz")
+    """A table as it comes, holes and all."""
+    return pd.concat(csl.datasets.adult(), ignore_index=True) if name == "adult" else _read[name]
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ class Expr:
         read = distributions([self._node])
         if len(read) != 1:
             raise ModelingError(f".on needs an expression of one distribution, but {self} reads {len(read)}.")
-        if read == [distribution.name] == [Distribution().name]:
+        if read == [distribution.name] == [type(distribution)().name]:
             raise ModelingError(
                 f"{self} is on the distribution {distribution.name!r} already, so .on would change nothing. "
                 "Distributions without names are all one: write Distribution('source') and Distribution('target')."

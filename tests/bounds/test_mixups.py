@@ -103,7 +103,7 @@ def test_a_certified_model_says_that_its_limits_were_tighter():
     assert "limits tighter than these" in str(problem.solve_certified(rows(2000, 0)))
     drifted = rows(1000, 1)
     failed = problem.solve_certified(rows(2000, 0), holdout=drifted | {"x": drifted["x"] + 2})
-    assert failed.certificate.verdict == "undetermined" and "'c0' was 0.8" in failed.certificate.notes[0]
+    assert failed.certificate.verdict == "violated" and failed.certificate["c0"].estimate > 0.75
 
 
 def test_two_distributions_without_names():
