@@ -28,19 +28,17 @@ from ._language.functions import (
     clip,
     concat,
     constant,
-    cross_entropy,
-    entropy_logits,
     exp,
-    hinge_loss,
+    geometric_mean,
     huber,
-    kl_logits,
     log,
     logit,
+    logsumexp,
     maximum,
     mean,
     minimum,
     norm,
-    pinball_loss,
+    quad_form,
     relu,
     sigmoid,
     softmax,
@@ -49,7 +47,9 @@ from ._language.functions import (
     sum,
     sum_squares,
     where,
+    xlogx,
 )
+from ._language.losses import cross_entropy, entropy_logits, hinge_loss, kl_logits, pinball_loss, tweedie_loss
 from ._language.models import Variable
 from ._language.objectives import Maximize, Minimize
 from ._language.statistics import E, P, always, highest, lowest, spread, sup, worst_case
@@ -88,8 +88,8 @@ __all__ = [
     "MLP", "BackendError", "Constraint", "CslError", "CslWarning", "DataError", "Distribution", "E", "Expr",
     "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem", "Report",
     "Solution", "Tradeoff", "UnboundedError", "Variable", "always", "apply", "argmax", "backends", "bounds",
-    "clip", "concat", "constant", "cross_entropy", "datasets", "entropy_logits", "exp", "highest",
-    "hinge_loss", "huber", "kl_logits", "load", "log", "logit", "lowest", "maximum", "mean", "minimum",
-    "norm", "pinball_loss", "relu", "sigmoid", "softmax", "softplus", "spread", "sqrt", "sum", "sum_squares",
-    "sup", "where", "worst_case",
+    "clip", "concat", "constant", "cross_entropy", "datasets", "entropy_logits", "exp", "geometric_mean",
+    "highest", "hinge_loss", "huber", "kl_logits", "load", "log", "logit", "logsumexp", "lowest", "maximum",
+    "mean", "minimum", "norm", "pinball_loss", "quad_form", "relu", "sigmoid", "softmax", "softplus",
+    "spread", "sqrt", "sum", "sum_squares", "sup", "tweedie_loss", "where", "worst_case", "xlogx",
 ]  # fmt: skip

@@ -16,3 +16,9 @@ def adult():
     import cslmodel
 
     return cslmodel.datasets.adult()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--train-forms", action="store_true", help="also solve the corpus's convex forms with torch"
+    )

@@ -1,7 +1,10 @@
-"""Convex problems whose answers are known in closed form, or from SciPy and scikit-learn."""
+"""Convex problems whose answers are known in closed form, or from SciPy, scikit-learn and raw CVXPY."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
+import convex_forms as forms
+import cvxpy as cp
 import numpy as np
 from scipy import optimize, special
 from sklearn.linear_model import Lasso, LogisticRegression, QuantileRegressor
@@ -21,6 +24,19 @@ class Case:
     multipliers: dict = field(default_factory=dict)
     #: The backends that must refuse the problem, with words from the reason. Every other must solve it.
     refusals: dict = field(default_factory=dict)
+
+
+def _portfolio(name):
+    """The least of one convex form, beside raw CVXPY."""
+    ours, raw = forms.FORMS[name]
+    value, prices = forms.raw_optimum(
+        cp.Minimize(raw), forms.limits(forms.v, cp.mean(forms.u), cp.sum(forms.v))
+    )
+    problem = Problem(Minimize(ours), forms.limits(forms.w, E[forms.r], csl.sum(forms.w)))
+    return Case(problem, forms.DATA, value, {"return": prices["return"]})
+
+
+CASES |= {name: partial(_portfolio, name) for name in forms.FORMS}
 
 
 def case(build):

@@ -36,7 +36,7 @@ def members(kind):
     names = {name for base in filter(is_ours, kind.__mro__) for name in vars(base)}
     names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     if issubclass(kind, Owner):  # the protocol of models is not for users
-        names -= vars(Owner).keys() - {"trainable", "hidden"}
+        names -= {*vars(Owner), "requirements"} - {"trainable", "hidden"}
     names -= set(vars(Backend)) if issubclass(kind, Backend) else set()  # what the workflows ask of it
     for name in sorted(name for name in names if not name.startswith("_")):
         member = inspect.getattr_static(kind, name, None)

@@ -131,9 +131,7 @@ class Power(Atom):
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         base = cp.abs(args[0]) if self.even and self.exponent > 2 else args[0]
-        # Second-order cones are the sturdier form, and exact for a simple fraction.
-        simple = any(round(self.exponent * n) / n == self.exponent for n in range(1, 65))
-        return cp.power(base, self.exponent, approx=simple)
+        return cp.power(base, self.exponent, approx=is_simple(self.exponent))
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         if 0 < self.exponent < 1:
@@ -157,6 +155,11 @@ class Power(Atom):
         if self.exponent < 1 and abs(facts[0].range).low == 0:
             return [math.inf]
         return [abs(self.exponent) * _powers(facts[0].range, self.exponent - 1).size]
+
+
+def is_simple(*exponents: float) -> bool:
+    """Whether they are fractions of one small denominator, for which second-order cones are exact and sturdier."""
+    return any(all(round(each * n) / n == each for each in exponents) for n in range(1, 65))
 
 
 def _powers(base: Interval, exponent: float) -> Interval:

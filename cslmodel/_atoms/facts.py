@@ -89,6 +89,11 @@ class Interval:
     def __or__(self, other: Interval) -> Interval:
         return Interval(min(self.low, other.low), max(self.high, other.high))
 
+    def __and__(self, other: Interval) -> Interval:
+        """The overlap, or one point if there is none."""
+        low = max(self.low, other.low)
+        return Interval(low, max(low, min(self.high, other.high)))
+
     def scaled(self, factor: float) -> Interval:
         return self * Interval(factor, factor)
 

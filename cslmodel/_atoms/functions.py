@@ -146,6 +146,30 @@ class Clip(_Increasing):
         return cp.minimum(x, self.high) if inside.high > self.high else x
 
 
+class XLogX(Atom):
+    """x log(x), which is 0 at 0 and least at 1 / e."""
+
+    name, bend, singular = "xlogx", Curvature.CONVEX, True
+
+    def value(self, x: Array) -> Array:
+        xp = namespace(x)
+        return x * xp.log(xp.where(x == 0, 1, x))
+
+    def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
+        return self.value(x), np.log(x) + 1, 1 / x
+
+    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
+        return -cp.entr(args[0])
+
+    def range(self, facts: Sequence[Facts]) -> Interval:
+        low, high = np.maximum([facts[0].range.low, facts[0].range.high], 0)
+        values = self.value(np.array([low, high, np.clip(1 / math.e, low, high)]))
+        return Interval(values.min(), values.max())
+
+    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
+        return [facts[0].range.through(lambda x: np.log(x) + 1).size]
+
+
 class _Even(Atom):
     """A convex function that is symmetric about 0."""
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .arrays import Array, aligned, log_softmax, namespace, one_hot, softplus, unless_nan
+from .arrays import Array, aligned, flat, log_softmax, namespace, one_hot, softplus, unless_nan
 from .base import Atom, ShapeError
 from .events import wrong_classes
 from .facts import Curvature, Facts, Interval, Shape, times
@@ -60,7 +60,10 @@ class CrossEntropy(_Classification):
         if label != score:
             return wrong_classes(labels, score[-1])
         wrong = (labels < 0).any(1) | (abs(labels.sum(1) - 1) > 1e-5)
-        return wrong, "A vector label holds class probabilities: none negative, and 1 in all."
+        return wrong, (
+            "A vector label holds class probabilities: none negative, and 1 in all. "
+            "Where a row can have several labels, pass multilabel=True."
+        )
 
     def value(self, score: Array, label: Array) -> Array:
         if score.ndim == 1:
@@ -90,6 +93,31 @@ class CrossEntropy(_Classification):
         if score.shape:
             return Interval(0, score.range.width + math.log(score.size))
         return Interval(0, float(softplus(np.float64(score.range.size))))
+
+
+class MultilabelCrossEntropy(_Classification):
+    """The sum of the binary log losses of several scores, each against its own label."""
+
+    name, text, classifies = "multilabel_cross_entropy", "cross_entropy({0}, {1}, multilabel=True)", False
+
+    def check(self, shapes: Sequence[Shape]) -> None:
+        if shapes[0] != shapes[1]:
+            raise ShapeError("it takes one label for each score; join columns of labels with concat")
+
+    def wrong_labels(self, labels: Array, shapes: Sequence[Shape]) -> tuple[Array, str]:
+        return (labels < 0) | (labels > 1), _BINARY
+
+    def value(self, scores: Array, labels: Array) -> Array:
+        return flat(softplus(-scores) * labels + softplus(scores) * (1 - labels)).sum(1)
+
+    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
+        return cp.sum(CrossEntropy().cvxpy(cp, args, [replace(facts[0], shape=())]), axis=1, keepdims=True)
+
+    def range(self, facts: Sequence[Facts]) -> Interval:
+        return CrossEntropy().range([replace(facts[0], shape=())]).scaled(facts[0].size)
+
+    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
+        return math.sqrt(facts[0].size), math.inf
 
 
 class Hinge(_Classification):

@@ -1,13 +1,13 @@
 """Atoms that combine the entries within a row."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .arithmetic import Multiply, Power
+from .arithmetic import Multiply, Power, is_simple
 from .arrays import Array, flat, log_softmax, namespace, softmax
 from .base import Atom, ShapeError
 from .facts import UNIT, Curvature, Facts, Interval, Shape, times
@@ -39,6 +39,35 @@ class Sum(_Reduction):
         return [math.sqrt(facts[0].size)]
 
 
+@dataclass(frozen=True)
+class SumAlong(_Reduction):
+    axis: int
+    name, bend, text = "sum_along", Curvature.AFFINE, "sum({0}, axis={self.axis})"
+
+    def check(self, shapes: Sequence[Shape]) -> None:
+        if not -len(shapes[0]) <= self.axis < len(shapes[0]):
+            raise ShapeError("it has no such axis; axes count within a row, and a mean over rows is E[...]")
+
+    def value(self, x: Array) -> Array:
+        return x.sum(self.axis + (self.axis >= 0))
+
+    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
+        from scipy import sparse
+
+        places = np.moveaxis(np.arange(facts[0].size).reshape(facts[0].shape), self.axis, -1)
+        sums = np.arange(places.size) // places.shape[-1]
+        return args[0] @ sparse.csc_array((np.ones(places.size), (places.ravel(), sums)))
+
+    def range(self, facts: Sequence[Facts]) -> Interval:
+        return facts[0].range.scaled(self._length(facts))
+
+    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
+        return [math.sqrt(self._length(facts))]
+
+    def _length(self, facts: Sequence[Facts]) -> int:
+        return facts[0].shape[self.axis] if facts[0].shape else 1
+
+
 class MeanOfEntries(_Reduction):
     name, bend = "mean", Curvature.AFFINE
 
@@ -63,9 +92,23 @@ class Largest(_Reduction):
         return cp.max(args[0], axis=1, keepdims=True)
 
 
+class LargestEntry(Largest):
+    """The largest entry as users ask for it, where one number alone is a mistake."""
+
+    name, formula, reduces = "maximum", "max({0})", True
+
+
+class SmallestEntry(_Reduction):
+    """Simplification writes the smallest entry as -maximum(-x)."""
+
+    name, formula = "minimum", "min({0})"
+
+    def value(self, x: Array) -> Array:
+        return namespace(x).amin(flat(x), 1)
+
+
 class LogSumExp(_Reduction):
-    name, bend, text = "log_sum_exp", Curvature.CONVEX, "log(sum(exp({0})))"
-    reduces = False
+    name, bend = "logsumexp", Curvature.CONVEX
 
     def value(self, x: Array) -> Array:
         return Largest().value(x) - Largest().value(log_softmax(flat(x)))
@@ -101,7 +144,7 @@ class SumSquares(_Reduction):
 
 @dataclass(frozen=True)
 class Norm(_Reduction):
-    """The 1-, 2- or infinity-norm of all the entries."""
+    """The p-norm of all the entries, for any p from 1 to infinity."""
 
     p: float
     name, bend, text = "norm", Curvature.CONVEX, "norm({0}, {self.p:g})"
@@ -109,11 +152,18 @@ class Norm(_Reduction):
     degree, distance = 1, True
 
     def value(self, x: Array) -> Array:
-        return namespace(x).linalg.vector_norm(flat(x), ord=self.p, axis=1)
+        xp = namespace(x)
+        if self.p in (1, 2, math.inf):
+            return xp.linalg.vector_norm(flat(x), ord=self.p, axis=1)
+        largest = xp.amax(abs(flat(x)), 1)  # a high power of anything else would overflow
+        unit = xp.where(largest > 0, largest, 1)
+        return unit * xp.linalg.vector_norm(flat(x) / unit[:, None], ord=self.p, axis=1)
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         if self.p == 2:
             return cp.reshape(cp.norm(args[0], 2, axis=1), (args[0].shape[0], 1), order="C")
+        if self.p not in (1, math.inf):
+            return each_row(cp, lambda row: cp.pnorm(row, self.p, approx=is_simple(self.p)), args[0])
         return (cp.sum if self.p == 1 else cp.max)(cp.abs(args[0]), axis=1, keepdims=True)
 
     def directions(self, facts: Sequence[Facts]) -> Sequence[int]:
@@ -123,7 +173,53 @@ class Norm(_Reduction):
         return abs(facts[0].range).scaled(facts[0].size ** (1 / self.p))
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [math.sqrt(facts[0].size) if self.p == 1 else 1]
+        return [facts[0].size ** max(1 / self.p - 0.5, 0)]
+
+
+@dataclass(frozen=True)
+class GeometricMean(_Reduction):
+    """The product of the entries, each to the power of its share. Without `shares`, all have the same."""
+
+    shares: tuple[float, ...] | None = None
+    name, bend, text = "geometric_mean", Curvature.CONCAVE, "geometric_mean({0}{self.written})"
+    degree, singular = 1, True
+
+    @property
+    def written(self) -> str:
+        return f", [{', '.join(f'{share:g}' for share in self.shares)}]" if self.shares else ""
+
+    def exponents(self, size: int) -> Array:
+        return np.array(self.shares or [1 / size] * size)
+
+    def check(self, shapes: Sequence[Shape]) -> None:
+        if self.shares and (len(shapes[0]) > 1 or math.prod(shapes[0]) != len(self.shares)):
+            raise ShapeError(f"there are {len(self.shares)} weights, and each entry of a vector needs one")
+
+    def value(self, x: Array) -> Array:
+        xp, shares = namespace(x), self.exponents(math.prod(x.shape[1:]))
+        used = np.flatnonzero(shares).tolist()
+        weights = shares[used] if xp is np else x.new_tensor(shares[used])
+        return xp.exp(xp.log(flat(x)[:, used]) @ weights)
+
+    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
+        shares = self.exponents(facts[0].size)
+        used, simple = np.flatnonzero(shares), not self.shares or is_simple(*shares)
+        if len(used) == 1:
+            return args[0][:, used]
+        weights = shares[used] if self.shares else None
+        return each_row(cp, lambda row: cp.geo_mean(row[used], weights, approx=simple), args[0])
+
+    def range(self, facts: Sequence[Facts]) -> Interval:
+        return facts[0].range.through(lambda x: np.maximum(x, 0))
+
+    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
+        inside = facts[0].range
+        return [inside.high / inside.low if inside.low > 0 else math.inf]
+
+
+def each_row(cp: Any, function: Callable[[Any], Any], x: Any) -> Any:
+    """Apply to each row one of CVXPY's functions that take no axis."""
+    return cp.reshape(cp.hstack([function(x[row]) for row in range(x.shape[0])]), (x.shape[0], 1), order="C")
 
 
 class Softmax(Atom):
@@ -145,66 +241,6 @@ class Softmax(Atom):
         return [0.5]
 
 
-#: A position, or a slice as (start, stop, step), which unlike a slice can be hashed and saved.
-Key = int | tuple[int | None, int | None, int | None]
-
-
-@dataclass(frozen=True)
-class Index(_Reduction):
-    key: tuple[Key, ...]
-    name, bend, text, formula = "index", Curvature.AFFINE, "{0}[{self.written}]", "{0} _{self.written}"
-    rearranges = True
-
-    @property
-    def written(self) -> str:
-        def part(key: Key) -> str:
-            if isinstance(key, int):
-                return str(key)
-            return ":".join("" if end is None else str(end) for end in (key if key[2] else key[:2]))
-
-        return ", ".join(map(part, self.key))
-
-    def positions(self, shape: Shape) -> Array:
-        """Find where the chosen entries lie in the flattened row."""
-        return self.value(np.arange(math.prod(shape)).reshape(1, *shape))[0]
-
-    def check(self, shapes: Sequence[Shape]) -> None:
-        try:
-            chosen = self.positions(shapes[0]).size
-        except IndexError:
-            chosen = 0
-        if not chosen:
-            raise ShapeError("there is no such entry; an index counts within a row, never across rows")
-
-    def value(self, x: Array) -> Array:
-        key = tuple(part if isinstance(part, int) else slice(*part) for part in self.key)
-        return (x if x.ndim > 1 else x[:, None])[(slice(None), *key)]
-
-    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
-        return args[0][:, self.positions(facts[0].shape).ravel()]
-
-
-class Concat(_Reduction):
-    """Join along the first axis of a row; a scalar counts as one entry."""
-
-    name, bend, rearranges, reduces = "concat", Curvature.AFFINE, True, False
-
-    def check(self, shapes: Sequence[Shape]) -> None:
-        if len({shape[1:] for shape in shapes}) > 1:
-            raise ShapeError("all axes but the first must match")
-
-    def value(self, *parts: Array) -> Array:
-        xp, rows = namespace(parts[0]), max(len(part) for part in parts)
-        columns = [part[:, None] if part.ndim == 1 else part for part in parts]
-        return xp.concatenate([xp.broadcast_to(part, (rows, *part.shape[1:])) for part in columns], axis=1)
-
-    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
-        return cp.hstack(args)
-
-    def range(self, facts: Sequence[Facts]) -> Interval:
-        return Interval(min(arg.range.low for arg in facts), max(arg.range.high for arg in facts))
-
-
 def _as_matrices(a: Shape, b: Shape) -> tuple[Shape, Shape]:
     return (1, 1, *a)[-2:], (*b, 1, 1)[:2]
 
@@ -220,6 +256,8 @@ class MatMul(Multiply):
     def value(self, a: Array, b: Array) -> Array:
         left, right = _as_matrices(a.shape[1:], b.shape[1:])
         outer = a.shape[1:-1] + b.shape[2:]
+        if len(a) == 1 < len(b) and right[1] == 1:
+            return (b.reshape(len(b), -1) @ a.reshape(left).T).reshape(len(b), *outer)
         if len(b) == 1:
             return (a.reshape(-1, left[1]) @ b.reshape(right)).reshape(len(a), *outer)
         return (a.reshape(-1, *left) @ b.reshape(-1, *right)).reshape(len(b), *outer)
@@ -229,6 +267,10 @@ class MatMul(Multiply):
 
         (m, k), (_, n) = _as_matrices(facts[0].shape, facts[1].shape)
         a, b = args
+        if len(facts[0].shape) == 2 and facts[0].constant and len(a) == 1:
+            return b @ sparse.kron(a.reshape(m, k).T, sparse.eye(n), format="csc")
+        if facts[1].constant and len(b) == 1:
+            return a @ sparse.kron(sparse.eye(m), b.reshape(k, n), format="csc")
         # Entry (i, j) sums a[i, l] b[l, j] over l: lay out every product, then add them up by a 0/1 matrix.
         i, j, inner = np.indices((m, n, k)).reshape(3, -1)
         products = cp.multiply(a[:, i * k + inner], b[:, inner * n + j])

@@ -14,6 +14,8 @@ from cslmodel._language import ops
 from cslmodel._language.nodes import Node, mean_parts, walk
 from cslmodel._language.printing.text import describe
 
+from .sums import is_convex_of_sum
+
 
 def observed_facts(binding: Binding, roots: Sequence[Node]) -> dict[Node, Facts]:
     """Facts on these rows, for any parameters. A weight column that is nonnegative keeps a loss convex."""
@@ -65,6 +67,8 @@ def node_facts(
 ) -> Facts:
     args = [facts[arg] for arg in of.args]
     curvature = Curvature.CONSTANT if of.static else _curvature(of, args, scores_affine)
+    if curvature is Curvature.UNKNOWN and is_convex_of_sum(of, facts):
+        curvature = Curvature.CONVEX
     return Facts(shapes[of], curvature, _range(of, args))
 
 

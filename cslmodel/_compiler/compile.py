@@ -11,9 +11,9 @@ from cslmodel._evaluation.groups import require_rows
 from cslmodel._language.constraints import Statement
 from cslmodel._language.distributions import declarations
 
-from .lowering import lower
 from .program import Program
 from .provenance import check_units
+from .recognition.search import lower_as_convex
 from .simplify import as_ratios, simplified
 
 
@@ -30,7 +30,7 @@ def compile_problem(statement: Statement, tables: Mapping[str, Table], seed: int
     binding = bind_training(roots, tables, seed)
     check_no_leak(binding, statement)
     require_rows(binding, fixed_rows.roots)
-    return lower(fixed_rows, binding)
+    return lower_as_convex(fixed_rows, binding)
 
 
 def recompile(statement: Statement, binding: Binding) -> Program:
@@ -39,4 +39,4 @@ def recompile(statement: Statement, binding: Binding) -> Program:
     fixed_rows = written.rewritten(as_ratios)
     binding = extended(binding, [*written.roots, *fixed_rows.roots])
     require_rows(binding, fixed_rows.roots)
-    return lower(fixed_rows, binding)
+    return lower_as_convex(fixed_rows, binding)

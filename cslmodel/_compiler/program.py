@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cslmodel._atoms import Add, Curvature, Facts, Index, Negate, Shape, Sigmoid
+from cslmodel._atoms import Add, Curvature, Facts, Index, Negate, Shape, Sigmoid, Take, Transpose
 from cslmodel._atoms.arrays import Array
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._language import ops
@@ -120,6 +120,10 @@ class Program:
     requirements: tuple[Requirement, ...]
     per_row: tuple[PerRow, ...]
     adversaries: tuple[Adversary, ...]
+    #: The statement before it was put in a convex form, which may rest on all its constraints; None if it was not.
+    source: Statement | None = None
+    #: Why it is not convex even in the best form that was found for it.
+    obstacle: str | None = None
 
     @property
     def blocks(self) -> tuple[Average | Term, ...]:
@@ -176,6 +180,8 @@ class Program:
     @cached_property
     def not_convex(self) -> str | None:
         """Why the problem is not known to be convex; None if it is."""
+        if self.obstacle:
+            return self.obstacle
         if self.adversaries:
             return "it has a sup, and so is a game"
         parts = [("the objective", self.objective.matrix, False)]
@@ -218,7 +224,7 @@ class Program:
 
 def picks_entries(term: Node) -> bool:
     """Whether a term only picks out entries of a variable, or of the weights of a model of our own."""
-    while isinstance(term.op, Index):
+    while isinstance(term.op, Index | Take | Transpose):
         term = term.args[0]
     if isinstance(term.op, ops.Weights | ops.Intercept):
         return not term.op.model.user_code

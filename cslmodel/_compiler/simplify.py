@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cslmodel import _atoms as atoms
 from cslmodel._language import ops
@@ -19,17 +20,26 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
 
 
 def simplified(statement: Statement) -> Statement:
-    return statement.rewritten(simplify)
+    constraints = {name: each.without_infinities() for name, each in statement.constraints.items()}
+    return replace(statement, constraints=constraints).rewritten(simplify)
 
 
 def _simplest(old: Node, args: tuple[Node, ...]) -> Node | None:
     match old.op:
-        case atoms.Named():
+        case atoms.Named() | atoms.Nonnegative() | atoms.Quadratic():
             return args[0]
         case atoms.Log():
             return _logarithm(args[0])
-        case atoms.Multiply() if type(old.op) is atoms.Multiply and args[0] is args[1]:
-            return node(atoms.Power(2), args[0])
+        case atoms.Multiply() if type(old.op) is atoms.Multiply:
+            return node(atoms.Power(2), args[0]) if args[0] is args[1] else _product(*args)
+        case atoms.Divide() if (inverse := _raised_exponential(args[1], -1)) is not None:
+            return _product(args[0], inverse) or node(atoms.Multiply(), args[0], inverse)
+        case atoms.Power(exponent) if isinstance(args[0].op, atoms.Exp):
+            return _raised_exponential(args[0], exponent)
+        case atoms.Exp() if args[0].op == atoms.MeanOfEntries() and args[0].args[0].op == atoms.Log():
+            return node(atoms.GeometricMean(), *args[0].args[0].args)
+        case atoms.SmallestEntry():
+            return node(atoms.Negate(), node(atoms.LargestEntry(), node(atoms.Negate(), *args)))
         case atoms.Power(0.5) if isinstance(args[0].op, atoms.SumSquares):
             return node(atoms.Norm(2), *args[0].args)
         case atoms.Power(2) if args[0].op == atoms.Norm(2):
@@ -42,12 +52,61 @@ def _simplest(old: Node, args: tuple[Node, ...]) -> Node | None:
             return args[0].args[0]
         case atoms.Compare(relation) if relation in _FLIPPED:
             return _threshold(args[0], relation, args[1]) or _threshold(args[1], _FLIPPED[relation], args[0])
-        case atoms.Index() if isinstance(args[0].op, ops.Mean) and not args[0].keys:
+        case atoms.Index() | atoms.SumAlong() | atoms.Transpose() if (
+            isinstance(args[0].op, ops.Mean) and not args[0].keys
+        ):
             value, condition, keys = mean_parts(args[0])
             return mean(node(old.op, value), condition, keys)
         case ops.WorstCase():
             return exact_worst_case(old.op, *args)
     return None
+
+
+def split_factor(product: Node) -> tuple[Node | None, Node]:
+    """Write a trained value as a factor that the data decide, or None for 1, times the rest."""
+    factor = None
+    while not product.static:
+        op, args = product.op, product.args
+        if op == atoms.Negate():
+            part, product = constant(-1), args[0]
+        elif op == atoms.Multiply() and (args[0].static or args[1].static):
+            part, product = args if args[0].static else args[::-1]
+        elif op == atoms.Divide() and args[1].static:
+            part, product = node(op, constant(1), args[1]), args[0]
+        else:
+            break
+        factor = scaled(factor, part)
+    return factor, product
+
+
+def scaled(factor: Node | None, value: Node) -> Node:
+    return node(atoms.Multiply(), factor, value) if factor else value
+
+
+def _product(a: Node, b: Node) -> Node | None:
+    """Recognise exp(x) exp(y) and x log(x), with any factors that the data decide."""
+    if a.static or b.static:
+        return None
+    parts = [split_factor(a), split_factor(b)]
+    for (first, x), (second, other) in (parts, parts[::-1]):
+        if x.op == other.op == atoms.Exp():
+            return scaled(first, scaled(second, node(x.op, node(atoms.Add(), *x.args, *other.args))))
+        if other.op == atoms.Log() and (inner := split_factor(*other.args))[1] is x:
+            entropy = node(atoms.XLogX(), *other.args)
+            return scaled(
+                first, scaled(second, node(atoms.Divide(), entropy, inner[0]) if inner[0] else entropy)
+            )
+    return None
+
+
+def _raised_exponential(value: Node, exponent: float) -> Node | None:
+    """Write (c exp(s)) ** p as c ** p exp(p s), which is convex where s is affine."""
+    factor, core = split_factor(value)
+    if core.static or core.op != atoms.Exp():
+        return None
+    return scaled(
+        factor and node(atoms.Power(exponent), factor), node(core.op, scaled(constant(exponent), *core.args))
+    )
 
 
 def _beside_one(of: Node) -> Node | None:
@@ -65,6 +124,8 @@ def _logarithm(inner: Node) -> Node | None:
         return node(atoms.Softplus(), *other.args)
     if isinstance(op, atoms.Exp):
         return args[0]
+    if (parts := split_factor(inner))[0] and parts[1].op == atoms.Exp():
+        return node(atoms.Add(), node(atoms.Log(), parts[0]), *parts[1].args)
     if isinstance(op, atoms.Sigmoid):
         return node(atoms.Negate(), node(atoms.Softplus(), node(atoms.Negate(), *args)))
     if isinstance(op, atoms.Subtract) and number(args[0]) == 1 and isinstance(args[1].op, atoms.Sigmoid):

@@ -3,24 +3,28 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from cslmodel._atoms import Curvature, Facts, Interval, Negate
+from cslmodel._atoms import Add, Curvature, Divide, Facts, Interval, Multiply, Negate, Power, Subtract
 from cslmodel._language import ops
 from cslmodel._language.constraints import Statement
 from cslmodel._language.nodes import Node, find, node, walk
 
 from .analysis import first_unknown, node_facts
+from .recognition.search import is_hopeful
 from .simplify import as_ratios, simplified
+
+#: The operations whose curvature `recognition` may yet find, once there are data.
+_ARITHMETIC = Add | Subtract | Multiply | Divide | Power
 
 
 def stand_in_reason(statement: Statement) -> tuple[str | None, bool]:
-    """Why it is not known to be convex, or None; and whether nonnegative columns would leave that so."""
+    """Say why it is not known to be convex, or None; and whether that would stand on any table."""
     statement = simplified(statement).rewritten(as_ratios)
-    reason = _reason(statement, nonnegative=False)
-    hopeful = reason and _reason(statement, nonnegative=True)
-    return (hopeful, True) if hopeful else (reason, False)
+    reason, _ = _reason(statement, nonnegative=False)
+    hopeful, is_final = _reason(statement, nonnegative=True)
+    return (hopeful, is_final or not is_hopeful(statement)) if reason and hopeful else (reason, False)
 
 
-def _reason(statement: Statement, *, nonnegative: bool) -> str | None:
+def _reason(statement: Statement, *, nonnegative: bool) -> tuple[str | None, bool]:
     goal = node(Negate(), statement.objective) if statement.maximize else statement.objective
     parts = [("the objective", goal, False)]
     parts += [
@@ -36,7 +40,8 @@ def _reason(statement: Statement, *, nonnegative: bool) -> str | None:
     for where, root, equal in parts:
         curvature = facts[root].curvature
         if curvature is Curvature.UNKNOWN:
-            return f"in {where}, {first_unknown(root, facts)}"
+            part = next(each for each in walk([root]) if facts[each].curvature is Curvature.UNKNOWN)
+            return f"in {where}, {first_unknown(root, facts)}", not isinstance(part.op, _ARITHMETIC)
         if not (curvature.affine if equal else curvature.convex):
-            return f"{where} is {'not affine' if equal else 'concave'}"
-    return None
+            return f"{where} is {'not affine' if equal else 'concave'}", True
+    return None, False

@@ -17,6 +17,7 @@ from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters
 
 from .census import Census
+from .inputs import Inputs
 from .numpy_values import Scope
 from .values import Value, dense, operands, take
 
@@ -41,6 +42,11 @@ class Memory:
     unlisted: Mapping[ops.Name, int] = field(default_factory=dict)
     #: By distribution: the groups that its table had, in any columns.
     censuses: Mapping[str, Census] = field(default_factory=dict)
+    #: By model: what it was first called on, which names its weights.
+    inputs: Mapping[str, Node] = field(default_factory=dict)
+
+    def inputs_of(self, model: str, width: int) -> Inputs:
+        return Inputs(self.inputs[model], self.encoders, width)
 
     def columns_read(self, roots: Sequence[Node]) -> dict[str, dict[ops.Name, None]]:
         """By distribution, in order."""
@@ -73,7 +79,7 @@ class Binding:
         return replace(self, tables={**self.tables, **tables}, cache={})
 
     def scope(self, table: Table | None, parameters: Parameters, rng: np.random.Generator) -> Scope:
-        return Scope(table, parameters, self.memory.encoders, self.memory.levels, rng)
+        return Scope(table, parameters, self.memory.encoders, self.memory.levels, rng, self.memory.inputs)
 
     def inputs(self, nodes: Sequence[Node], rows: slice | Array | None = None) -> list[Value]:
         """Evaluate static nodes of one distribution, or of none, on these rows. A lazy table reads those rows alone."""

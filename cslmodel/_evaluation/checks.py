@@ -136,12 +136,15 @@ def check_reductions(binding: Binding, roots: Sequence[Node]) -> None:
         if inner.keys:
             raise ModelingError(
                 f"{describe(each)} would act within each group, never across groups, and each has one number. "
-                "Write each group with .given(key == level), and combine those."
+                "Use lowest or highest, or write each group with .given(key == level) and combine those."
             )
         column = isinstance(each.op, atoms.Sum) and inner.static and not find([inner], ops.Features)
-        if inner.distribution and (column or isinstance(each.op, atoms.MeanOfEntries)):
+        if inner.distribution and (
+            column or isinstance(each.op, atoms.MeanOfEntries | atoms.LargestEntry | atoms.GeometricMean)
+        ):
             raise ModelingError(
-                f"{describe(each)} would act within each row, and each has one number. For a mean over rows use E[...]."
+                f"{describe(each)} would act within each row, and each has one number. "
+                "For a mean over rows use E[...], and for a limit on every row, always(...)."
             )
 
 
@@ -175,12 +178,14 @@ def check_no_leak(binding: Binding, statement: Statement) -> None:
 def _scored(of: Node, in_objective: bool) -> Iterator[tuple[Node, Node]]:
     """Pairs of a prediction and its label. In a constraint, a difference may rightly be from a feature."""
     is_distance = in_objective and of.op.distance
-    pair = of.args if of.op.loss or is_distance else ()
+    pair = of.args[:2] if of.op.loss or is_distance else ()
     if is_distance and isinstance(of.args[0].op, atoms.Subtract):
         pair = of.args[0].args
     for score, label in (pair, pair[::-1]) if len(pair) == 2 else ():
         if score.trainable and label.static:
-            yield score, label
+            yield from (
+                (score, each) for each in (label.args if isinstance(label.op, atoms.Concat) else [label])
+            )
 
 
 def _own_features(score: Node) -> list[ops.Features]:

@@ -21,6 +21,7 @@ from .binding import Binding, Memory
 from .census import Census
 from .checks import check_label_domains, check_reductions, checked_levels, shared_levels
 from .groups import find_groups, in_order, partition
+from .inputs import first_inputs
 from .values import Value, dense, operands, shape_of
 
 _PROBE_ROWS = 4
@@ -80,7 +81,7 @@ def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int 
             encoders[encoding] = fit_encoder(encoding, tables[encoding.source])
             levels |= encoders[encoding].levels
     levels = checked_levels(roots, tables, Memory()) | levels
-    binding = extended(Binding(tables, Memory(encoders, levels), {}), roots, seed)
+    binding = extended(Binding(tables, Memory(encoders, levels, inputs=first_inputs(roots)), {}), roots, seed)
     groups: dict[tuple[Node, ...], tuple[Any, ...]] = {}
     for each in find(roots, ops.Mean):
         if each.keys:
@@ -91,7 +92,7 @@ def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int 
         if len(keys) == 1 and isinstance(keys[0].op, ops.Column):
             levels[keys[0].op.name] = in_order((*levels.get(keys[0].op.name, ()), *found))
     censuses = {name: Census.of(tables[name], draws.unit) for name, draws in declarations(roots).items()}
-    memory = Memory(encoders, levels, groups, common=shared_levels(roots, tables), censuses=censuses)
+    memory = replace(binding.memory, groups=groups, common=shared_levels(roots, tables), censuses=censuses)
     return replace(binding, memory=memory)
 
 

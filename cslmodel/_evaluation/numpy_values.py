@@ -4,7 +4,7 @@ Every value has a leading axis: the rows of a table, the groups of a `.by`, or l
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cslmodel._language.printing.text import describe
 from cslmodel._models.parameters import Parameters
 from cslmodel._models.protocol import Fitted
 
+from .inputs import Inputs
 from .values import Value, dense, floats, operands, shape_of
 
 
@@ -30,6 +31,7 @@ class Scope:
     encoders: Mapping[ops.Encoding, Encoder]
     levels: Mapping[ops.Name, tuple[ops.Level, ...]]
     rng: np.random.Generator
+    inputs: Mapping[str, Node] = field(default_factory=dict)
 
     def run(self, roots: Sequence[Node], known: Mapping[Node, Value]) -> list[Value]:
         values = dict(known)
@@ -63,6 +65,10 @@ class Scope:
                 return squeezed(self.parameters[model.name].weight_array()[None])
             case ops.Intercept(model):
                 return squeezed(self.parameters[model.name].arrays()[1][None])
+            case ops.Places(name, names, monotone):
+                taken = Inputs(self.inputs[name], self.encoders, self.parameters[name].arrays()[0].shape[1])
+                look_up = taken.monotone if monotone else taken.positions
+                return squeezed(np.array([[place for each in names for place in look_up(each)]]))
             case ops.AcrossGroups():
                 return sum(w * side * (side * args[0]).max(0, keepdims=True) for w, side in op.extremes)
             case ops.Sup() | ops.Perturbed():
@@ -184,5 +190,9 @@ def check_labels(of: Node, labels: Array, shapes: Sequence[tuple[int, ...]]) -> 
     wrong, remedy = of.op.wrong_labels(labels, shapes)
     wrong = aligned(wrong, labels)[0] & ~np.isnan(labels)
     if wrong.any():
-        place = "" if isinstance(of.op, atoms.AsEvent) else f", the label in {describe(of, 100)},"
+        place = (
+            ""
+            if isinstance(of.op, atoms.AsEvent | atoms.AsWeight)
+            else f", the label in {describe(of, 100)},"
+        )
         raise DataError(f"{describe(source)}{place} takes the value {labels[wrong][0]:g}. {remedy}")

@@ -6,10 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from cslmodel._atoms import Largest, Subtract
+import numpy as np
+from numpy.typing import NDArray
+
+from cslmodel._atoms import Index, Largest, Subtract
+from cslmodel._atoms.entries import Listed
 from cslmodel._errors import ModelingError
 
-from .nodes import Node, node
+from .nodes import Node, constant, node
+from .ops import Constant
 from .printing.text import constraint_text
 
 
@@ -69,6 +74,27 @@ class Comparison:
     def roots(self) -> list[Node]:
         extra = [self.worst_entry, *([self.condition] if self.condition else [])] if self.per_row else []
         return [self.left, self.right, self.excess, *extra]
+
+    @property
+    def finite(self) -> NDArray[np.bool_] | None:
+        """Which entries have a limit, if one side is a constant that is infinite in the others."""
+        for side in (self.left, self.right):
+            if isinstance(side.op, Constant) and not (mask := np.isfinite(side.op.array)).all():
+                return np.asarray(mask)
+        return None
+
+    def without_infinities(self) -> Comparison:
+        """The same constraint on the entries that have a limit."""
+        if (finite := self.finite) is None:
+            return self
+        if not finite.any():
+            return Comparison(constant(0), "<=", constant(1))
+        pick = Index(tuple(Listed(tuple(axis.tolist())) for axis in np.nonzero(finite)), finite.shape)
+        left, right = (
+            constant(side.op.array[finite]) if isinstance(side.op, Constant) else node(pick, side)
+            for side in (self.left, self.right)
+        )
+        return replace(self, left=left, right=right)
 
     def __str__(self) -> str:
         return constraint_text(self.left, self.sense, self.right, self.condition)

@@ -8,17 +8,23 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from cslmodel import _atoms as atoms
+from cslmodel._atoms.entries import Key, Listed
 from cslmodel._errors import ModelingError, kind_of, listing, warn
 
 from . import ops
 from .constraints import Constraint
 from .nodes import Node, distributions, find, mean, mean_parts, moved, node, number, rewrite
-from .operands import as_column_name, as_event, as_levels, as_node, equal, negation
+from .operands import as_column_name, as_event, as_levels, as_limit, as_node, equal, negation
 from .printing.text import describe
 
 if TYPE_CHECKING:
     from .distributions import Distribution
+
+#: What an index can hold for one axis.
+Part = int | slice | Sequence[int] | np.ndarray[Any, Any]
 
 
 def _operator(atom: atoms.Atom, *, reflected: bool = False) -> Callable[[Expr, Expr | float], Expr]:
@@ -122,9 +128,20 @@ class Expr:
             raise ModelingError(f"The base of a power must be a positive number, but is {base!r}.")
         return Expr(node(atoms.Exp(), as_node(math.log(value) * self)))
 
-    def __getitem__(self, key: int | slice | tuple[int | slice, ...]) -> Expr:
+    def __getitem__(self, key: Part | tuple[Part, ...] | str | Sequence[str]) -> Expr:
+        names, op = [key] if isinstance(key, str) else key, self._node.op
+        is_named = isinstance(names, list) and names and all(isinstance(each, str) for each in names)
+        if is_named and isinstance(names, list) and isinstance(op, ops.Weights) and op.model.linear:
+            return Expr(
+                node(atoms.Take(), self._node, node(ops.Places(op.model.name, tuple(map(str, names)))))
+            )
         parts = key if isinstance(key, tuple) else (key,)
         return Expr(node(atoms.Index(tuple(map(_index_part, parts))), as_node(self)))
+
+    @property
+    def T(self) -> Expr:
+        """The transpose within a row. As in NumPy, it leaves a vector as it is."""
+        return Expr(node(atoms.Transpose(), as_node(self)))
 
     # A comparison is an `Expr` per row and a `Constraint` otherwise, which no annotation can say.
     def __le__(self, other: Expr | float) -> Any:
@@ -151,7 +168,12 @@ class Expr:
 
     def _compare(self, relation: str, other: object) -> Any:
         text = relation == "=="
-        a, b = as_node(self, text=text), as_node(other, text=text)
+        per_row = any(isinstance(side, Expr) and side._node.distribution for side in (self, other))
+        upwards = 0 if per_row else {"<=": 1, ">=": -1}.get(relation, 0)
+        a, b = (
+            (as_limit(side, way) if way else None) or as_node(side, text=text)
+            for side, way in ((self, -upwards), (other, upwards))
+        )
         if a.distribution is not None or b.distribution is not None:
             return Expr(equal(a, b) if relation == "==" else node(atoms.Compare(relation), a, b))
         if relation not in ("<=", ">=", "=="):
@@ -159,7 +181,7 @@ class Expr:
                 f"A constraint cannot use {relation}, since no solver can honour it at the limit. Use <=, >= or ==."
             )
         node(atoms.Subtract(), a, b)  # raises here, at the user's line, if the sides are grouped differently
-        if (limit := number(b) or 0) > 1 and _is_rate(a):
+        if (limit := number(b) or 0) > 1 and limit < math.inf and _is_rate(a):
             warn(f"Rates run from 0 to 1, but the limit is {limit:g}. For {limit:g}% write {limit / 100:g}.")
         return Constraint(a, relation, b)
 
@@ -272,7 +294,7 @@ def _is_rate(of: Node) -> bool:
     return all(isinstance(part.op, ops.Mean) and part.args[0].event for part in parts)
 
 
-def _index_part(part: object) -> atoms.vectors.Key:
+def _index_part(part: object) -> Key:
     if isinstance(part, numbers.Integral) and not isinstance(part, bool):
         return int(part)
     if isinstance(part, slice):
@@ -282,9 +304,14 @@ def _index_part(part: object) -> atoms.vectors.Key:
         ):
             start, stop, step = (None if end is None else int(end) for end in ends)
             return start, stop, step
+    listed = part.tolist() if isinstance(part, np.ndarray) else part
+    if isinstance(listed, list | range) and listed:
+        positions = [_index_part(each) for each in listed]
+        if len(whole := tuple(each for each in positions if isinstance(each, int))) == len(positions):
+            return Listed(whole)
     raise ModelingError(
-        f"An index picks entries within a row by whole numbers and forward slices, not by {part!r}. "
-        "To pick rows use .given(event); to pick scattered entries, concat."
+        f"An index picks entries within a row by whole numbers, lists of them and forward slices, not by {part!r}. "
+        "To pick rows use .given(event). Only a Linear model's weights can be picked by name."
     )
 
 

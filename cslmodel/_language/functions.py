@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cslmodel import _atoms as atoms
+from cslmodel._atoms.quadratic import definiteness
 from cslmodel._errors import ModelingError
 
 from . import nodes, ops
 from .expressions import Expr
-from .operands import as_event, as_name, as_node, finite, is_text
-from .printing.text import describe
+from .operands import as_array, as_event, as_name, as_node, finite, is_text
 
 Operand = Expr | float
 
@@ -24,31 +25,13 @@ def call(atom: atoms.Atom, *args: Operand) -> Expr:
     return Expr(nodes.node(atom, *map(as_node, args)))
 
 
-def _scores(name: str, *scores: Operand) -> None:
-    for score in scores:
-        inner = as_node(score)
-        while isinstance(inner.op, atoms.Index | atoms.Clip):
-            inner = inner.args[0]
-        if inner.event or inner.op.probability:
-            raise ModelingError(
-                f"{name} takes raw scores, but {describe(inner)} is {'an event' if inner.event else 'a probability'}. "
-                "Pass the model's output itself, before any label."
-            )
-
-
 def constant(array: ArrayLike) -> Expr:
-    """An array that every row shares.
+    """An array that every row shares. As one side of a constraint, an infinite entry is no limit.
 
     >>> constant([1, 2]) * 3
     [1, 2] * 3
     """
-    try:
-        values = np.asarray(array, dtype=np.float64)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ModelingError(f"constant takes an array of numbers, which this is not: {error}") from error
-    if not values.size or not np.isfinite(values).all():
-        raise ModelingError("constant takes finite numbers, and at least one. Remove NaN and infinity.")
-    return Expr(nodes.constant(values))
+    return Expr(nodes.constant(as_array(array, "A constant", infinite=True)))
 
 
 def apply(fn: Callable[..., Any], *args: Operand, name: str | None = None) -> Expr:
@@ -115,14 +98,24 @@ def argmax(e: Operand) -> Expr:
     return Expr(nodes.node(atoms.Argmax(), inner.args[0] if isinstance(inner.op, atoms.Softmax) else inner))
 
 
-def maximum(a: Operand, b: Operand, *more: Operand) -> Expr:
-    """The largest argument, entry by entry."""
-    return _tree(atoms.Maximum(), [a, b, *more])
+def maximum(a: Operand | Sequence[Operand], *more: Operand) -> Expr:
+    """The largest argument, entry by entry; of one argument, its largest entry within a row."""
+    return _extreme(atoms.Maximum(), atoms.LargestEntry(), a, more)
 
 
-def minimum(a: Operand, b: Operand, *more: Operand) -> Expr:
-    """The smallest argument, entry by entry."""
-    return _tree(atoms.Minimum(), [a, b, *more])
+def minimum(a: Operand | Sequence[Operand], *more: Operand) -> Expr:
+    """The smallest argument, entry by entry; of one argument, its smallest entry within a row."""
+    return _extreme(atoms.Minimum(), atoms.SmallestEntry(), a, more)
+
+
+def _extreme(of_two: atoms.Atom, of_entries: atoms.Atom, first: Any, more: Sequence[Operand]) -> Expr:
+    if more:
+        return _tree(of_two, [first, *more])
+    return (
+        Expr(as_node(_tree(of_two, first)))
+        if isinstance(first, list | tuple) and first
+        else call(of_entries, first)
+    )
 
 
 def _tree(atom: atoms.Atom, args: Sequence[Any]) -> Expr:
@@ -161,11 +154,16 @@ def concat(*parts: Operand | Sequence[Operand]) -> Expr:
     return call(atoms.Concat(), *joined)
 
 
-def sum(e: Operand | Sequence[Operand]) -> Expr:
-    """The sum of the entries within a row, or of a list of expressions. For a mean over rows use `E`."""
+def sum(e: Operand | Sequence[Operand], axis: int | None = None) -> Expr:
+    """The sum of the entries within a row, or along one axis, or of a list of expressions. For rows use `E`."""
+    is_list = isinstance(e, Sequence) and not isinstance(e, str)
+    if axis is not None and (is_list or isinstance(axis, bool) or not isinstance(axis, numbers.Integral)):
+        raise ModelingError(
+            f"The axis of sum is one whole number, and goes with one expression, but it is {axis!r}."
+        )
     if isinstance(e, Sequence) and not isinstance(e, str):
         return Expr(as_node(functools.reduce(operator.add, e) if e else 0))
-    return call(atoms.Sum(), e)
+    return call(atoms.Sum() if axis is None else atoms.SumAlong(int(axis)), e)
 
 
 def mean(e: Operand) -> Expr:
@@ -179,10 +177,52 @@ def sum_squares(e: Operand) -> Expr:
 
 
 def norm(e: Operand, p: float | str = 2) -> Expr:
-    """The norm of the entries within a row, for `p` of 1, 2 or "inf"."""
-    if p not in (1, 2, "inf", math.inf):
-        raise ModelingError(f"norm takes p = 1, 2 or 'inf', not {p!r}. For another, write sum(abs(e) ** p).")
+    """The p-norm of all the entries within a row, for any `p` of at least 1, or "inf"."""
+    if p != "inf" and not (isinstance(p, numbers.Real) and float(p) >= 1):
+        raise ModelingError(
+            f"The p of norm is a number of at least 1, or 'inf', not {p!r}. Below 1 it is no norm."
+        )
     return call(atoms.Norm(float(p)), e)
+
+
+def logsumexp(e: Operand) -> Expr:
+    """log(sum(exp(e))) over the entries within a row, without overflow: a smooth maximum."""
+    return call(atoms.LogSumExp(), e)
+
+
+def xlogx(e: Operand) -> Expr:
+    """e * log(e) for each entry, and 0 at 0. The entropy of probabilities p is `-sum(xlogx(p))`."""
+    return call(atoms.XLogX(), e)
+
+
+def geometric_mean(e: Operand, weights: ArrayLike | None = None) -> Expr:
+    """The geometric mean of the nonnegative entries within a row. `weights` are scaled to add up to 1.
+
+    >>> from cslmodel import Variable
+    >>> geometric_mean(Variable("x", 2), [3, 1])
+    geometric_mean(x, [0.75, 0.25])
+    """
+    if weights is None:
+        return call(atoms.GeometricMean(), e)
+    values = as_array(weights, "The weights of geometric_mean")
+    if values.ndim != 1 or values.min() < 0 or not values.any():
+        raise ModelingError(
+            f"The weights of geometric_mean are a list, none negative and not all 0: {weights!r}."
+        )
+    return call(atoms.GeometricMean(tuple((values / values.sum()).tolist())), e)
+
+
+def quad_form(e: Operand, matrix: ArrayLike | Expr) -> Expr:
+    """`e @ matrix @ e`, for a square array. It is convex if the array's symmetric part is positive semidefinite.
+
+    >>> from cslmodel import Variable
+    >>> quad_form(Variable("w", 2), [[2, 1], [1, 2]])
+    quad_form(w, constant[2, 2])
+    """
+    values = np.atleast_2d(as_array(matrix, "The matrix of quad_form"))
+    if values.shape != (len(values), len(values)):
+        raise ModelingError(f"The matrix of quad_form must be square, but has shape {values.shape}.")
+    return call(atoms.QuadForm(definiteness(values)), e, constant(values))
 
 
 def huber(e: Operand, threshold: float = 1.0) -> Expr:
@@ -190,44 +230,3 @@ def huber(e: Operand, threshold: float = 1.0) -> Expr:
     if finite(threshold, "The threshold of huber") <= 0:
         raise ModelingError(f"The threshold of huber must be positive, but is {threshold!r}.")
     return call(atoms.Huber(float(threshold)), e)
-
-
-def hinge_loss(score: Operand, label: Operand) -> Expr:
-    """The hinge loss. The label is an event, or 0 or 1, for one score; a class number for a vector of them."""
-    _scores("hinge_loss", score)
-    return call(atoms.Hinge(), score, label)
-
-
-def pinball_loss(prediction: Operand, target: Operand, quantile: float = 0.5) -> Expr:
-    """The loss of quantile regression: `quantile` per unit too low, and `1 - quantile` per unit too high."""
-    if not 0 < finite(quantile, "quantile") < 1:
-        raise ModelingError(f"quantile must lie strictly between 0 and 1, but is {quantile!r}.")
-    return call(atoms.Pinball(float(quantile)), prediction, target)
-
-
-def cross_entropy(score: Operand, label: Operand) -> Expr:
-    """The log loss, in nats.
-
-    For one score the label is an event or a probability. For a vector of scores it is a class number, as from
-    `.codes(levels)`, or a vector of probabilities. A sequence, such as an episode or a sentence, has scores of
-    shape (steps, classes) and a class number for each step, and gets a loss for each step.
-
-    >>> import cslmodel as csl
-    >>> D = csl.Distribution()
-    >>> cross_entropy(csl.Linear()(D.features(exclude=["y"])), D["y"] == "yes")
-    cross_entropy(model(x), y == 'yes')
-    """
-    _scores("cross_entropy", score)
-    return call(atoms.CrossEntropy(), score, label)
-
-
-def kl_logits(a: Operand, b: Operand) -> Expr:
-    """KL(p_a || p_b), between the distributions that two scores stand for."""
-    _scores("kl_logits", a, b)
-    return call(atoms.KullbackLeibler(), a, b)
-
-
-def entropy_logits(score: Operand) -> Expr:
-    """The entropy of the distribution that a score stands for, in nats."""
-    _scores("entropy_logits", score)
-    return call(atoms.Entropy(), score)

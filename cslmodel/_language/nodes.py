@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cslmodel._atoms import Add, And, Index, Op, Or, Subtract
+from cslmodel._atoms import Add, And, Index, Op, Or, Subtract, Transpose
 from cslmodel._errors import ModelingError
 
 from . import ops
@@ -84,7 +84,7 @@ def _build(op: Op, args: tuple[Node, ...]) -> Node:
     own = isinstance(op, ops.Parameter) or (isinstance(op, ops.OfModel) and op.model.trainable)
     trainable = own or any(arg.trainable for arg in args)
     step = isinstance(op, ops.IsIn | ops.Codes) or op.step
-    inherits_event = isinstance(op, Index | ops.WorstCase | ops.Assigned) and args[0].event
+    inherits_event = isinstance(op, Index | Transpose | ops.WorstCase | ops.Assigned) and args[0].event
     # Long chains of sums and of logic are walked in a loop, so they do not count as nesting.
     chain = (
         (Add, Subtract) if isinstance(op, Add | Subtract) else type(op) if isinstance(op, And | Or) else ()

@@ -1,6 +1,7 @@
 """Objectives, and the checks that turn what users pass to `Problem` into a `Statement`."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from cslmodel._errors import ModelingError
@@ -9,7 +10,7 @@ from . import ops
 from .constraints import Comparison, Constraint, Statement
 from .distributions import declarations
 from .expressions import Expr
-from .models import by_name, owners
+from .models import Predictor, by_name, owners
 from .nodes import find, walk
 from .operands import as_name, as_node
 from .printing.text import describe
@@ -96,6 +97,7 @@ def statement(objective: Any, constraints: Any, predict: Any) -> Statement:
         objective._goal, isinstance(objective, Maximize), named_constraints(constraints), output
     )
     trained = by_name(result.roots)
+    result = replace(result, constraints=_with_requirements(result.constraints, trained.values()))
     for name, owner in by_name([*result.roots, *([output] if output else [])]).items():
         if name not in trained and owner.trainable:
             raise ModelingError(
@@ -104,6 +106,16 @@ def statement(objective: Any, constraints: Any, predict: Any) -> Statement:
     _check_adversaries(result)
     declarations(result.all_roots)
     return result
+
+
+def _with_requirements(written: Mapping[str, Comparison], trained: Iterable[object]) -> dict[str, Comparison]:
+    """Add the constraints that the models bring with them."""
+    found = dict(written)
+    for model in (each for each in trained if isinstance(each, Predictor)):
+        for name, constraint in model.requirements().items():
+            if found.setdefault(name, Comparison.of(constraint)) != Comparison.of(constraint):
+                raise ModelingError(f"The name {name!r} is taken by monotone. Give the constraint another.")
+    return found
 
 
 def _check_adversaries(problem: Statement) -> None:

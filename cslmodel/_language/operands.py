@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cslmodel._atoms import Argmax, AsEvent, Compare, Index, Not, SameTop, Top, Where, Xor
 from cslmodel._errors import ModelingError, kind_of
@@ -23,6 +24,11 @@ def as_node(value: Any, *, text: bool = False) -> Node:
         if is_text(found) and not text:
             raise ModelingError(
                 f"{describe(found)} is text. Compare it with == or .isin, or use .codes(levels)."
+            )
+        if isinstance(found.op, ops.Constant) and not np.isfinite(found.op.array).all():
+            raise ModelingError(
+                f"{describe(found)} has infinite entries, which can only stand for no limit, as one side of a "
+                "constraint on parameters or statistics: w <= constant([1, inf]). Elsewhere use finite numbers."
             )
         return found
     if isinstance(value, str) and text:
@@ -43,6 +49,20 @@ def as_node(value: Any, *, text: bool = False) -> Node:
         f"An expression cannot hold {kind_of(value)}, since that would not follow the rows of another "
         "table. Put it in the table and write D[column], or wrap an array that all rows share in constant(...)."
     )
+
+
+def as_limit(value: Any, direction: int) -> Node | None:
+    """The node of a constant with infinite entries, which must all lie in `direction`; None for anything else."""
+    found = constant(value) if isinstance(value, float) else getattr(value, "_node", None)
+    if not (
+        isinstance(found, Node) and isinstance(found.op, ops.Constant) and np.isinf(found.op.array).any()
+    ):
+        return None
+    if (found.op.array == -direction * math.inf).any():
+        raise ModelingError(
+            f"No number meets the limit {describe(found)}. For no upper limit write inf, and for no lower one -inf."
+        )
+    return found
 
 
 def is_text(of: Node) -> bool:
@@ -132,6 +152,20 @@ def as_shape(shape: Any) -> tuple[int, ...]:
     lengths = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     checked = tuple(as_count(length, "A length in a shape") for length in lengths)
     return () if checked == (1,) else checked
+
+
+def as_array(value: Any, what: str, *, infinite: bool = False) -> NDArray[np.float64]:
+    """Copy an array of numbers, or take them out of a `constant`."""
+    op = getattr(getattr(value, "_node", None), "op", None)
+    try:
+        values = np.asarray(op.array if isinstance(op, ops.Constant) else value, dtype=np.float64).copy()
+    except (TypeError, ValueError, RuntimeError, ModelingError) as error:
+        raise ModelingError(f"{what} must be an array of numbers, which this is not: {error}") from error
+    if not values.size or (np.isnan(values) if infinite else ~np.isfinite(values)).any():
+        raise ModelingError(
+            f"{what} needs at least one number, and no NaN{'' if infinite else ' or infinity'}."
+        )
+    return values
 
 
 def finite(value: Any, what: str) -> float:

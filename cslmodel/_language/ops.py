@@ -117,6 +117,8 @@ class Unknown(Owner):
 
     name: str
     shape: Shape
+    #: Where a solve starts, if not at 0. A saved file does not hold it.
+    start: ArrayLike = 0.0
 
     linear = differentiable = True
 
@@ -125,7 +127,7 @@ class Unknown(Owner):
         return f"a variable{f' of shape {self.shape}' if self.shape else ''}"
 
     def initial(self, inputs: int, rng: np.random.Generator) -> NDArray[np.float64]:
-        return np.zeros(self.shape)
+        return np.full(self.shape, self.start, dtype=np.float64)
 
     def fits(self, values: Any) -> bool:
         return isinstance(values, np.ndarray) and values.shape == self.shape
@@ -151,6 +153,16 @@ class Weights(OfModel):
 
 class Intercept(OfModel):
     pass
+
+
+@dataclass(frozen=True)
+class Places(Op):
+    """The positions among a model's inputs of these features, or of all the features of these columns."""
+
+    model: str
+    names: tuple[Name, ...]
+    #: Only those whose weights decide whether the score rises with the column.
+    monotone: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from cslmodel._atoms import Take
 from cslmodel._atoms.arrays import Array, sigmoid
-from cslmodel._codecs import FLAG, FLOATS, SIZE, TEXT, choice, fields, listed, optional, record
+from cslmodel._codecs import (
+    FLAG,
+    FLOATS,
+    INTEGER,
+    NAME,
+    SIZE,
+    TEXT,
+    choice,
+    fields,
+    listed,
+    mapping,
+    optional,
+    record,
+)
 from cslmodel._errors import ModelingError, suggestion
 from cslmodel._language import ops
+from cslmodel._language.constraints import Constraint
 from cslmodel._language.expressions import Expr
 from cslmodel._language.models import Predictor
+from cslmodel._language.monotone import checked_monotone
 from cslmodel._language.nodes import Node, node
 from cslmodel._language.operands import as_count, as_name
 
@@ -80,6 +96,9 @@ class _Layered(Predictor):
 class Linear(_Layered):
     """`weights @ x + intercept`. The weights are a vector, or a matrix with a row for each output.
 
+    `monotone={"income": +1, "debt": -1}` keeps every score rising or falling in those columns, also on splines.
+    It adds a constraint on their weights to any problem that trains the model.
+
     >>> from cslmodel import Distribution
     >>> Linear()(Distribution().features())
     model(x)
@@ -88,7 +107,15 @@ class Linear(_Layered):
     linear = True
     description = "a linear model"
 
-    def __init__(self, outputs: int = 1, *, intercept: bool = True, name: str = "model") -> None:
+    def __init__(
+        self,
+        outputs: int = 1,
+        *,
+        intercept: bool = True,
+        monotone: Mapping[Any, int] | None = None,
+        name: str = "model",
+    ) -> None:
+        self.monotone = checked_monotone(monotone)
         self.outputs = as_count(outputs, "outputs")
         self.name = as_name(name, "a model")
         self.has_intercept = self._biased = bool(intercept)
@@ -99,8 +126,21 @@ class Linear(_Layered):
             raise ModelingError(f"The model {self.name!r} has no intercept. Build it with intercept=True.")
         return Expr(node(ops.Intercept(self)))
 
+    def requirements(self) -> dict[str, Constraint]:
+        found = {}
+        for column, direction in self.monotone.items():
+            weights = Expr(
+                node(Take(), node(ops.Weights(self)), node(ops.Places(self.name, (column,), True)))
+            )
+            verb, limit = ("rises", weights >= 0) if direction > 0 else ("falls", weights <= 0)
+            found[f"{self.name} {verb} with {column}"] = limit
+        return found
+
     def __repr__(self) -> str:
-        return f"Linear({self.outputs}{'' if self._biased else ', intercept=False'}, name={self.name!r})"
+        options = ("" if self._biased else ", intercept=False") + f", monotone={self.monotone}" * bool(
+            self.monotone
+        )
+        return f"Linear({self.outputs}{options}, name={self.name!r})"
 
 
 class MLP(_Layered):
@@ -219,8 +259,15 @@ def _is_stack(layers: Layers) -> bool:
 
 
 _ACTIVATION = choice("activation", *ACTIVATIONS)
-_LINEAR = fields(name=TEXT, outputs=SIZE, intercept=FLAG).converted(
-    lambda model: {"name": model.name, "outputs": model.outputs, "intercept": model.has_intercept},
+_LINEAR = fields(
+    name=TEXT, outputs=SIZE, intercept=FLAG, monotone=mapping(NAME, INTEGER).omitting({})
+).converted(
+    lambda model: {
+        "name": model.name,
+        "outputs": model.outputs,
+        "intercept": model.has_intercept,
+        "monotone": model.monotone,
+    },
     lambda saved: Linear(**saved),
 )
 _LAYERS = record(Layers, weights=listed(FLOATS), biases=listed(optional(FLOATS)), activation=_ACTIVATION)

@@ -54,3 +54,9 @@ def as_parameters(vector: Array, like: Parameters) -> dict[str, Any]:
 def zeroed(parameters: Parameters) -> dict[str, Any]:
     """The same models and variables, with 0 in all their arrays."""
     return as_parameters(np.zeros_like(as_vector(parameters)), parameters)
+
+
+def at_origin(roots: Sequence[Node], parameters: Parameters) -> dict[str, Any]:
+    """The same, except that the variables which the roots read are at their `start`."""
+    variables = [owner for owner in owners(roots) if not isinstance(parameters[owner.name], Fitted)]
+    return zeroed(parameters) | {owner.name: initial(owner, 0, 0) for owner in variables}

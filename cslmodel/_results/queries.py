@@ -1,6 +1,6 @@
 """Reading values out of a trained model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,12 @@ from cslmodel import _atoms as atoms
 from cslmodel._compiler.simplify import simplify
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import DataError, ModelingError
-from cslmodel._evaluation.binding import Group, Memory
+from cslmodel._evaluation.binding import Group
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.fitting import tables_for
 from cslmodel._evaluation.groups import require_rows
-from cslmodel._language import ops
-from cslmodel._language.constraints import Statement
 from cslmodel._language.models import by_name
-from cslmodel._language.nodes import Node, find
+from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import describe
 
 
@@ -53,33 +51,22 @@ def as_user_value(values: Any, groups: Sequence[Group] | None) -> Any:
     return each[0] if groups is None else dict(zip(groups, each, strict=True))
 
 
-def coefficients(trained: Trained, name: str) -> dict[str, Any]:
-    weights = trained.parameters[name].arrays()[0]
-    names = input_names(trained.statement, trained.memory, name, weights.shape[1])
+def coefficients(trained: Trained, name: str, units: str = "encoded") -> dict[str, Any]:
+    """List a linear model's weights by name. Raw ones undo the encoder's scaling, and end with the intercept."""
+    if units not in ("encoded", "raw"):
+        raise ModelingError(f"units is 'encoded' or 'raw', not {units!r}.")
+    weights, *intercept = trained.parameters[name].arrays()
+    inputs = trained.memory.inputs_of(name, weights.shape[1])
+    names = inputs.names
     if len(set(names)) < len(names):
         raise ModelingError(
             f"Two inputs of {name!r} have one name. Read its weights with evaluate(f.weights)."
         )
+    if units == "raw":
+        mean, scale = inputs.moments
+        weights = np.column_stack([weights / scale, sum(intercept) - weights @ (mean / scale)])
+        names.append("(intercept)" if "intercept" in names else "intercept")
     return {
         key: float(column[0]) if len(column) == 1 else column.copy()
         for key, column in zip(names, weights.T, strict=True)
     }
-
-
-def input_names(statement: Statement, memory: Memory, name: str, width: int) -> list[str]:
-    """A name for each number that a model takes."""
-    calls = find(statement.roots, ops.Call)
-    source = next(
-        each.args[0] for each in calls if isinstance(each.op, ops.Call) and each.op.model.name == name
-    )
-    while isinstance(source.op, ops.Perturbed):
-        source = source.args[0]
-    parts = source.args if isinstance(source.op, atoms.Concat) else (source,)
-    names = [each for part in parts for each in _names(part, memory.encoders)]
-    return names if len(names) == width else [f"{describe(source, 60)}[{index}]" for index in range(width)]
-
-
-def _names(part: Node, encoders: Mapping[ops.Encoding, Any]) -> Sequence[str]:
-    if isinstance(part.op, ops.Features):
-        return encoders[part.op.encoding].names
-    return [str(part.op.name) if isinstance(part.op, ops.Column | ops.Assigned) else describe(part, 60)]

@@ -107,11 +107,15 @@ class Solution:
         )
         return module if dtype is None else module.to(dtype)
 
-    def coefficients(self, f: Predictor | str) -> dict[str, Any]:
-        """A linear model's weights by feature name, in encoded units. For the rest, evaluate `f.intercept`."""
+    def coefficients(self, f: Predictor | str, *, units: str = "encoded") -> dict[str, Any]:
+        """A linear model's weights by feature name.
+
+        "encoded" weights are per standard deviation, and so compare with each other. "raw" ones are per unit of each
+        column, and come with the "intercept" that goes with them. Levels and a basis keep their own units.
+        """
         if not by_name(self._trained.statement.all_roots)[name := self._name(f)].linear:
             raise ModelingError("Only a Linear model has coefficients. For a network use solution.module(f).")
-        return coefficients(self._trained, name)
+        return coefficients(self._trained, name, units)
 
     def _name(self, f: Predictor | str) -> str:
         name = f if isinstance(f, str) else getattr(f, "name", f)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +48,7 @@ def conclude(
         for each in program.requirements
     }
     found |= {each.name: _row_standing(each, outcome, judgement) for each in program.per_row}
-    standings = {name: found[name] for name in statement.constraints}
+    standings = {name: _unfolded(found[name], each) for name, each in statement.constraints.items()}
     convex = program.not_convex is None and not run.samplers
     optimal = outcome.proved and convex and math.isfinite(judgement.objective)
     misses = [miss(name, statement.constraints[name], standings[name]) for name in judgement.missed]
@@ -132,6 +134,23 @@ def _standing(each: Requirement, written: Comparison, outcome: Outcome, judgemen
         rows=int(min(counts)) if counts else None,
         multiplier=as_user_value(prices.reshape(groups, *each.shape), each.groups),
         duals=duals,
+    )
+
+
+def _unfolded(standing: Standing, written: Comparison) -> Standing:
+    """Give each entry whose limit is infinite its multiplier of 0."""
+    if (finite := written.finite) is None:
+        return standing
+
+    def full(multiplier: Any) -> Any:
+        values = np.zeros(finite.shape)
+        values[finite] = multiplier
+        return values if finite.shape else 0.0
+
+    prices = standing.multiplier
+    by_group = isinstance(prices, dict)
+    return replace(
+        standing, multiplier={key: full(prices[key]) for key in prices} if by_group else full(prices)
     )
 
 

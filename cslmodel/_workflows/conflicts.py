@@ -97,7 +97,7 @@ def _loosen(program: Program, units: Mapping[str, float]) -> _Loosened | None:
     slacks = {name: node(ops.Parameter(ops.Unknown(f"slack of {name}", ()))) for name in units}
     constraints = {}
     for name, slack in slacks.items():
-        each = program.statement.constraints[name]
+        each = (program.source or program.statement).constraints[name]
         excess = node(Abs(), each.excess) if each.sense == "==" else each.excess
         allowed = node(Multiply(), constant(units[name]), slack)
         constraints[name] = Comparison(excess, "<=", allowed, each.condition)

@@ -24,7 +24,7 @@ def explain(statement: Statement, data: Any) -> Explanation:
     lines = [statement_text(statement), ""]
     if data is None and distributions(statement.roots):
         reason, certain = stand_in_reason(statement)
-        verdict = f"no; {reason}" if certain else f"it depends on the signs of the data; {reason}"
+        verdict = f"no; {reason}" if certain else f"it depends on the signs and values of the data; {reason}"
         lines += [f"Convex: {verdict if reason else 'yes'}.", "Backend: pass the data to see."]
         return Explanation("\n".join(lines))
     program, samplers = prepare(statement, data)

@@ -9,7 +9,6 @@ from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError, listing
 from cslmodel._language.models import by_name
 from cslmodel._models.protocol import Fitted
-from cslmodel._results.queries import input_names
 
 
 def started(program: Program, earlier: Trained | None) -> tuple[Program, Mapping[str, Array]]:
@@ -44,8 +43,8 @@ def _matched(name: str, model: Fitted, earlier: Trained, program: Program) -> Fi
     if model.inputs is None:
         return model
     width = program.binding.parameters[name].inputs
-    before = input_names(earlier.statement, earlier.memory, name, model.inputs)
-    now = input_names(program.statement, program.binding.memory, name, width)
+    before = earlier.memory.inputs_of(name, model.inputs).names
+    now = program.binding.memory.inputs_of(name, width).names
     position = {key: index for index, key in enumerate(before)}
     shares_names = bool(position.keys() & set(now))
     if width == model.inputs and (before == now or not shares_names):

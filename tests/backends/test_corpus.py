@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from convex_forms import FORMS
 from corpus import CASES
 
 import cslmodel as csl
 
 #: Of the optimum, and of the largest multiplier.
-TOLERANCES = {"cvxpy": (1e-7, 1e-3), "newton": (1e-7, 1e-3), "torch": (1e-2, 0.15)}
+TOLERANCES = {"cvxpy": (1e-7, 1e-4), "newton": (1e-7, 1e-4), "torch": (1e-2, 0.15)}
 
 
 def as_array(multiplier):
@@ -16,7 +17,9 @@ def as_array(multiplier):
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("backend", csl.backends._BACKENDS, ids=lambda each: each.name)
-def test_known_answers(name, backend):
+def test_known_answers(name, backend, request):
+    if name in FORMS and not backend.proves and not request.config.getoption("train_forms"):
+        pytest.skip("training on each convex form takes minutes in all; pass --train-forms")
     case = CASES[name]()
     if backend.name in case.refusals:
         with pytest.raises(csl.BackendError, match=f"cannot take.*{case.refusals[backend.name]}"):

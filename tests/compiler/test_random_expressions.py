@@ -8,7 +8,6 @@ import cslmodel as csl
 from cslmodel._atoms import Curvature
 from cslmodel._compiler.analysis import lipschitz, population_facts
 from cslmodel._compiler.judging import judge
-from cslmodel._compiler.simplify import simplify
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.fitting import bind_training, tables_for
 from cslmodel._evaluation.torch_values import Interpreter, Setting, as_tensor
@@ -85,6 +84,20 @@ SCALARS = [
     lambda s, v: v()[1],
     lambda s, v: v() @ v(),
     lambda s, v: D["x"] @ f.weights,
+    lambda s, v: csl.xlogx(csl.softplus(s())) + csl.xlogx(f(D["x"]) + 30),
+    lambda s, v: csl.xlogx(t + 30 + D["signed"]),
+    lambda s, v: D["positive"] / csl.exp(s() / 3),
+    lambda s, v: csl.sqrt(s() ** 2 + D["positive"] * csl.sum_squares(v()) + 1),
+    lambda s, v: csl.mean(abs(v()) ** 3) ** (1 / 3),
+    lambda s, v: csl.log(csl.exp(s()) + csl.mean(csl.exp(v())) / D["positive"] + 2),
+    lambda s, v: csl.norm(v(), 1.5),
+    lambda s, v: csl.maximum(v()) - csl.minimum(v()),
+    lambda s, v: csl.geometric_mean(csl.minimum(v(), 3) + 30, [1, 2, 0.5]),
+    lambda s, v: csl.quad_form(v(), [[2, 1, 0], [0, 1, 0], [0, -1, 3]]),
+    lambda s, v: csl.quad_form(v(), -np.ones((3, 3))),
+    lambda s, v: csl.sum(csl.sum(g.weights.T * s(), axis=1)[[0, 2, 2]]),
+    lambda s, v: csl.tweedie_loss(s() / 3, D["class"], 1.3, exposure=D["positive"]),
+    lambda s, v: csl.cross_entropy(v() + 0, D["x"] > 0, multilabel=True),
 ]
 VECTORS = [
     lambda s, v: v() + s(),
@@ -171,7 +184,7 @@ def test_values_agree_and_claims_hold(index):
     for depth in (1, 1, 2, 2, 3, 3, 3, 4):
         expression = build(SCALARS[index], rng, depth) + 0 * (f(D["x"]) + g(D["x"])[0] + t)
         program, _ = prepare(csl.Problem(csl.Minimize(csl.E[expression]))._statement, data := table(rng))
-        (root,), binding = simplify([expression._node]), program.binding
+        root, binding = program.averages[0].value, program.binding
         ends = rng.normal(size=(6, 2, 17)) * 0.7
         a, b, middle = (
             np.array([Evaluator(binding, parameters(theta)).rows([root])[0] for theta in thetas])

@@ -76,7 +76,7 @@ def test_explain_names_the_part_at_fault(adult):
 
 
 def test_convexity_is_judged_with_the_data():
-    problem = Problem(Minimize(E[D["w"] * (a - 1) ** 2]))
+    problem = Problem(Minimize(E[D["w"] * (a - 1) ** 4]))
     assert "depends on the signs" in problem.explain()
     assert "Convex: yes" in problem.explain({"w": [1, 2]})
     assert "Convex: no" in problem.explain({"w": [-1, 2]})

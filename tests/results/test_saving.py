@@ -65,6 +65,7 @@ def test_every_operation_has_a_tag_and_takes_its_arguments():
         return found + [each for sub in kind.__subclasses__() for each in concrete(sub)]
 
     ours = {kind for kind in concrete(_atoms.Op) if kind.__module__.startswith("cslmodel.")}
+    ours -= {_atoms.Nonnegative, _atoms.Quadratic}  # only the compiler makes these
     assert {kind for kind in ours if not kind.__name__.startswith("_")} <= TAGS.keys()
     assert len(TAGS) == len(OPERATIONS)
     for tag, operation in OPERATIONS.items():

@@ -125,6 +125,8 @@ def _phrase(node: Node, features: Mapping[ops.Encoding, str]) -> Phrase:
             return Phrase("{0}.weights", [model.name], "w _{0}")
         case ops.Intercept(model):
             return Phrase("{0}.intercept", [model.name], "b _{0}")
+        case ops.Places(names=names):
+            return Phrase("{0}" if len(names) == 1 else "[{0}]", [list(map(_level, names))])
         case ops.Apply(name=name):
             return Phrase("{0}({1})", [name, args])
         case ops.Mean():

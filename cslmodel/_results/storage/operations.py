@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cslmodel import _atoms as atoms
+from cslmodel._atoms.entries import Listed
 from cslmodel._codecs import (
     FINITE,
     FLAG,
@@ -48,7 +49,13 @@ def _operation(kind: type[atoms.Op], fewest: int, most: float | None = None, /, 
 
 
 def _key_codec(part: Any) -> Codec:
-    return _SLICE if isinstance(part, tuple | list) else _POSITION
+    return (
+        _SLICE
+        if isinstance(part, tuple | list)
+        else _LISTED
+        if isinstance(part, Listed | dict)
+        else _POSITION
+    )
 
 
 def _among(*options: float) -> Codec:
@@ -70,6 +77,7 @@ _READS = {
 }
 _POSITION = INTEGER.where(lambda n: abs(n) < 2**63, "an index is out of range")
 _SLICE = row(*[optional(_POSITION)] * 3).where(lambda ends: ends[2] != 0, "a slice has a step of 0")
+_LISTED = record(Listed, positions=listed(_POSITION))
 _KEY = Codec(
     lambda part, context: _key_codec(part).write(part, context),
     lambda part, context: _key_codec(part).read(part, context),
@@ -105,6 +113,7 @@ OPERATIONS: dict[str, Operation] = {
     "call": _operation(ops.Call, 1, _ANY, model=_MODEL),
     "weights": _operation(ops.Weights, 0, model=_MODEL),
     "intercept": _operation(ops.Intercept, 0, model=_MODEL),
+    "places": _operation(ops.Places, 0, model=TEXT, names=listed(NAME), monotone=FLAG),
     "apply": Operation(ops.Apply, (1, _ANY), _APPLY),
     # Statistics and adversaries
     "expectation": _operation(ops.Mean, 1, _ANY, conditional=FLAG),
@@ -152,7 +161,13 @@ OPERATIONS: dict[str, Operation] = {
     "relu": _operation(atoms.Relu, 1),
     "sigmoid": _operation(atoms.Sigmoid, 1),
     "softplus": _operation(atoms.Softplus, 1),
+    "xlogx": _operation(atoms.XLogX, 1),
     # Losses
+    "as_weight": _operation(atoms.AsWeight, 1, is_exposure=FLAG),
+    "multilabel_cross_entropy": _operation(atoms.MultilabelCrossEntropy, 2),
+    "tweedie_loss": _operation(
+        atoms.Tweedie, 3, power=FINITE.where(lambda power: power >= 1, "a power is below 1")
+    ),
     "cross_entropy": _operation(atoms.CrossEntropy, 2),
     "entropy_logits": _operation(atoms.Entropy, 1),
     "hinge_loss": _operation(atoms.Hinge, 2),
@@ -160,12 +175,21 @@ OPERATIONS: dict[str, Operation] = {
     "pinball_loss": _operation(atoms.Pinball, 2, quantile=_NOT_NEGATIVE),
     # Functions of a row's entries together
     "concat": _operation(atoms.Concat, 1, _ANY),
-    "index": _operation(atoms.Index, 1, key=listed(_KEY)),
+    "index": _operation(atoms.Index, 1, key=listed(_KEY), shape=optional(SHAPE).omitting(None)),
+    "take": _operation(atoms.Take, 2),
+    "transpose": _operation(atoms.Transpose, 1),
+    "geometric_mean": _operation(atoms.GeometricMean, 1, shares=optional(listed(_NOT_NEGATIVE))),
+    "largest_entry": _operation(atoms.LargestEntry, 1),
+    "smallest_entry": _operation(atoms.SmallestEntry, 1),
+    "quad_form": _operation(
+        atoms.QuadForm, 2, sign=INTEGER.where(lambda sign: abs(sign) <= 1, "it is no sign")
+    ),
+    "sum_along": _operation(atoms.SumAlong, 1, axis=_POSITION),
     "largest": _operation(atoms.Largest, 1),
     "log_sum_exp": _operation(atoms.LogSumExp, 1),
     "matmul": _operation(atoms.MatMul, 2),
     "mean": _operation(atoms.MeanOfEntries, 1),
-    "norm": _operation(atoms.Norm, 1, p=_among(1, 2, math.inf)),
+    "norm": _operation(atoms.Norm, 1, p=NUMBER.where(lambda p: p >= 1, "a norm is of an unknown order")),
     "softmax": _operation(atoms.Softmax, 1),
     "sum": _operation(atoms.Sum, 1),
     "sum_squares": _operation(atoms.SumSquares, 1),

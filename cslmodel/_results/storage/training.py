@@ -35,6 +35,7 @@ from cslmodel._data import ENCODER, FINGERPRINT
 from cslmodel._evaluation.binding import Memory
 from cslmodel._evaluation.census import CENSUS
 from cslmodel._evaluation.evaluator import Summary
+from cslmodel._evaluation.inputs import first_inputs
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
@@ -187,6 +188,7 @@ def as_trained(statement: Statement, parameters: Mapping[str, Any], saved: Mappi
             common=saved["common"],
             unlisted=saved["unlisted"],
             censuses=saved["censuses"],
+            inputs=first_inputs(simplify(statement.all_roots)),
         ),
         statistics={
             simple[mean]: summary

@@ -10,8 +10,9 @@ from scipy import sparse
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Program
 
+from .matrices import Expression, total
 from .scaling import Frame, typical
-from .translation import Expression, Translation, total
+from .translation import Translation
 
 #: A quantity that appears in more rows than this, as in a spread, gets a variable, so that it is expanded once.
 _REPEATED = 4

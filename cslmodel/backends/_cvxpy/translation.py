@@ -6,13 +6,14 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.add_expr import AddExpression
 from scipy import sparse
 
 from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array, flat
+from cslmodel._atoms.quadratic import cvxpy_quadratic
 from cslmodel._compiler.forms import combination
 from cslmodel._compiler.program import Average, Program
+from cslmodel._compiler.sums import is_convex_of_sum
 from cslmodel._data import Design
 from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
@@ -21,20 +22,16 @@ from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters, arrays_of, with_arrays, zeroed
 from cslmodel._models.protocol import Fitted
 
+from .matrices import Expression, spread_out, total
 from .scaling import Frame, column_moments, typical
+from .sums import OfSum
 
-Expression = Any  # a CVXPY expression, or a NumPy array where it is constant
 #: A logistic loss below this is as good as 0.
 _FLAT = 1e-8
 #: Up to this many groups, a mean square is one cone for each. CVXPY is slow to compile more expressions than that.
 _FEW_GROUPS = 100
 #: A unit is at least this share of a step, or a value that nearly vanishes at the centre would be blown up.
 _LEAST_UNIT = 1e-6
-
-
-def total(parts: Sequence[Expression]) -> Expression:
-    """A sum in one step; `+` would copy the list of terms each time."""
-    return AddExpression([cp.Constant(x) if isinstance(x, np.ndarray) else x for x in parts])
 
 
 class Translation:
@@ -81,6 +78,8 @@ class Translation:
     def _children(self, of: Node) -> Sequence[Node]:
         if of.static or isinstance(of.op, ops.Mean | ops.Call | atoms.Where) or self._is_projection(of):
             return ()
+        if isinstance(of.op, atoms.Quadratic) or is_convex_of_sum(of, self.program.facts):
+            return of.args[1:]
         return list(combination(of, {})) if isinstance(of.op, atoms.Add | atoms.Subtract) else of.args
 
     def _is_projection(self, of: Node) -> bool:
@@ -102,7 +101,7 @@ class Translation:
                 weights, biases = self._unknown(model.name)
                 if isinstance(op, ops.Call):
                     scores = self._matrix(of.args[0], rows) @ weights
-                    return scores if biases is None else scores + _spread_out(biases, scores.shape)
+                    return scores if biases is None else scores + spread_out(biases, scores.shape)
                 return (
                     biases
                     if isinstance(op, ops.Intercept)
@@ -116,9 +115,13 @@ class Translation:
             case atoms.Add() | atoms.Subtract():
                 weights = combination(of, {})
                 shape = np.broadcast_shapes(*{built[each].shape for each in weights})
-                return total([_spread_out(weight * built[each], shape) for each, weight in weights.items()])
+                return total([spread_out(weight * built[each], shape) for each, weight in weights.items()])
             case atoms.Where():
                 return self._where(of, rows)
+            case atoms.Quadratic():
+                return self._quadratic(of, op, cp.hstack([built[arg] for arg in of.args[1:]]))
+        if is_convex_of_sum(of, self.program.facts):
+            return OfSum(self, of, self._unit(of, rows)).build(rows)
         if self._is_projection(of):
             x = self._matrix(of.args[0], rows)
             return x @ cp.reshape(self.build(of.args[1]), (x.shape[1], -1), order="C")
@@ -128,7 +131,7 @@ class Translation:
         op = of.op
         assert isinstance(op, atoms.Atom)
         length, width = np.max([arg.shape for arg in args], axis=0)
-        args = [_spread_out(arg, (length, width if op.elementwise else arg.shape[1])) for arg in args]
+        args = [spread_out(arg, (length, width if op.elementwise else arg.shape[1])) for arg in args]
         facts = [self.program.facts[arg] for arg in of.args]
         if isinstance(op, atoms.Softplus | atoms.CrossEntropy) and of.distribution and not facts[0].shape:
             return self._logistic(of, args, rows)
@@ -139,10 +142,35 @@ class Translation:
         if isinstance(op, atoms.Log):
             unit = self._unit(of.args[0], rows)
             return math.log(unit) + op.cvxpy(cp, [args[0] / unit], facts)
+        if isinstance(op, atoms.Divide) and not of.args[1].static:
+            unit = self._unit(of.args[1], rows)
+            return op.cvxpy(cp, [arg / unit for arg in args], facts)
+        if isinstance(op, atoms.XLogX):
+            unit = self._unit(of.args[0], rows)
+            return unit * op.cvxpy(cp, [args[0] / unit], facts) + math.log(unit) * args[0]
         if isinstance(op, atoms.Huber):
             unit = min(self._unit(of.args[0], rows), op.threshold)
             return unit**2 * atoms.Huber(op.threshold / unit).cvxpy(cp, [args[0] / unit], facts)
         return op.cvxpy(cp, args, facts)
+
+    def _quadratic(self, of: Node, op: atoms.Quadratic, theta: Expression) -> Expression:
+        """Expand about the frame's centre, where the value is taken from the sum as it was written."""
+        value, *parts = map(flat, self.frame.judgement.evaluator.values(of.args))
+        centre, unit = np.hstack(parts), max(self._unit(arg, None) for arg in of.args[1:])
+        step = theta - centre
+        forms = [
+            cvxpy_quadratic(cp, step / unit, unit**2 * matrix, op.sign)
+            + step @ (2 * centre @ matrix + slope).T
+            for matrix, slope in zip(op.matrices, op.slopes, strict=True)
+        ]
+        return value + cp.reshape(cp.hstack(forms), value.shape, order="C")
+
+    def group_rows(self, mean: Node) -> list[Array | None]:
+        """List the rows of each group of a mean; None stands for all."""
+        members, counts = self._averages[mean].members, self._averages[mean].counts
+        return (
+            [None] if members is None else [np.flatnonzero(members == group) for group in range(len(counts))]
+        )
 
     def _logistic(self, of: Node, args: list[Expression], rows: Array | None) -> Expression:
         """Exponential cones stall far out on their flat side, which is where separable rows end up.
@@ -220,9 +248,8 @@ class Translation:
             and not self.program.binding.shapes[value]
             and len(counts) <= _FEW_GROUPS
         ):
-            groups = [None] if members is None else [np.flatnonzero(members == g) for g in range(len(counts))]
             unit = self._unit(value.args[0], rows)
-            parts = [self.build(value.args[0], group) for group in groups]
+            parts = [self.build(value.args[0], group) for group in self.group_rows(average.node)]
             means = [unit**2 * cp.sum_squares(part / (unit * math.sqrt(part.size))) for part in parts]
             return cp.reshape(means[0] if len(means) == 1 else cp.hstack(means), (len(means), 1), order="C")
         values = self.build(value, rows)
@@ -240,7 +267,7 @@ class Translation:
         parts = []
         for branch, chosen in zip(of.args[1:], (condition, ~condition), strict=True):
             if (inside := np.flatnonzero(chosen.any(1))).size:
-                values = _spread_out(self.build(branch, everyone[inside]), (len(inside), shape[1]))
+                values = spread_out(self.build(branch, everyone[inside]), (len(inside), shape[1]))
                 values = (
                     np.where(chosen[inside], values, 0)
                     if branch.static
@@ -248,12 +275,3 @@ class Translation:
                 )
                 parts.append(sparse.eye_array(shape[0], format="csc")[:, inside] @ values)
         return total(parts)
-
-
-def _spread_out(x: Expression, shape: tuple[int, ...]) -> Expression:
-    """Broadcast by products with ones, which keep the curvature and the sign."""
-    if isinstance(x, np.ndarray):
-        return np.broadcast_to(x, shape)
-    if x.shape[1] != shape[1]:
-        x = x @ np.ones((1, shape[1]))
-    return x if x.shape[0] == shape[0] else np.ones((shape[0], 1)) @ x

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cslmodel._compiler.conditioning import tamed
+from cslmodel._compiler.domains import interior_problem
 from cslmodel._compiler.judging import OPTIMALITY, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
-from cslmodel._models.parameters import Parameters
+from cslmodel._models.parameters import Parameters, at_origin, zeroed
 from cslmodel.backends import _resolution
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
 
@@ -74,7 +75,7 @@ def _better(program: Program, first: Outcome, second: Outcome) -> Outcome:
 
 class _Solver:
     def __init__(self, program: Program, options: Newton, run: Run) -> None:
-        self._program, self._run = program, run
+        self._program, self._options, self._run = program, options, run
         self._tol, self._max_iter = options.tol or _TOLERANCE, options.max_iter or _STEPS
         self._translation = Translation(program)
         reached = program.facts[program.statement.objective].range
@@ -102,8 +103,11 @@ class _Solver:
         given = layout.vector(start, system.size)
         # A product of scores has a saddle at zero, which the compiler's small random start avoids.
         from_zero = is_warm or convex or bool(system.steps)
-        origin = _first_defined(system, [np.zeros(system.size), given] if from_zero else [given])
-        point = _first_defined(system, [given, origin.theta]) if is_warm else origin
+        blank = layout.vector(
+            zeroed(start) if convex else at_origin(program.statement.roots, start), system.size
+        )
+        origin = self._first_defined(system, [blank, given] if from_zero else [given])
+        point = self._first_defined(system, [given, origin.theta]) if is_warm else origin
 
         multipliers = np.zeros(len(system.constants))
         for requirement in program.requirements:
@@ -159,6 +163,24 @@ class _Solver:
                 start, duals, is_warm = outcome.parameters, {**duals, **outcome.per_row}, True
         return replace(outcome, proved=outcome.proved and not any(map(len, fresh)))
 
+    def _first_defined(self, system: System, candidates: list[Array]) -> Point:
+        """Find a point at which all is finite: a candidate, or all ones, or one deep inside every domain."""
+
+        def guesses() -> Iterator[Array]:
+            yield from (*candidates, np.ones(system.size))
+            if (interior := interior_problem(self._program)) is not None:
+                found = _Solver(interior, type(self._options)(), Run()).solve().parameters
+                yield self._translation.layout.vector(found, system.size)
+
+        for theta in guesses():
+            point = Point(system, theta, Smoothing())
+            if point.is_finite and np.isfinite(point.gradient(np.ones(len(point.values)))).all():
+                return point
+        raise BackendError(
+            "The backend 'newton' found no starting model at which the problem and its gradient are finite. Keep the "
+            "arguments of log, sqrt and / in range, give a Variable a start, pass a warm_start, or use backend='auto'."
+        )
+
     def _observe(self, values: Array, multipliers: Array) -> bool:
         rows, callback = self._rows, self._run.callback
         self._history.append(
@@ -171,15 +193,3 @@ class _Solver:
 def _worst_rows(values: Array, tolerance: float, watched: Indices, most: int) -> Indices:
     broken = np.setdiff1d(np.flatnonzero(~(values <= tolerance)), watched)
     return broken[np.argsort(-values[broken])[:most]]
-
-
-def _first_defined(system: System, candidates: list[Array]) -> Point:
-    """The first candidate at which everything is defined, or else all ones, for the sake of logarithms."""
-    for theta in [*candidates, np.ones(system.size)]:
-        point = Point(system, theta, Smoothing())
-        if point.is_finite and np.isfinite(point.gradient(np.ones(len(point.values)))).all():
-            return point
-    raise BackendError(
-        "The backend 'newton' found no starting model at which the problem and its gradient are finite. "
-        "Keep the arguments of log, sqrt and / in range, pass a warm_start, or use backend='auto'."
-    )

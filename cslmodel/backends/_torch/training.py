@@ -148,6 +148,7 @@ class Training(State):
             if isinstance(module, Holder):
                 module.value.detach().add_(
                     torch.as_tensor(rng.uniform(*_NUDGE, module.value.shape)).to(self.device)
+                    * (module.value == 0)
                 )
 
     def _units(self) -> Mapping[Tensor, Unit]:

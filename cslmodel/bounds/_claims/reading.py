@@ -251,9 +251,15 @@ class Reader:
                 return _largest_size(entries)
             case atoms.Norm(1):
                 return _sum([_largest_size([entry]) for entry in entries])
-            case atoms.Norm() | atoms.SumSquares():
-                squares = _sum([Applied(atoms.Power(2), (entry,)) for entry in entries])
-                return Applied(atoms.Power(0.5), (squares,)) if isinstance(op, atoms.Norm) else squares
+            case atoms.Norm(p):
+                sizes = entries if p == 2 else [_largest_size([entry]) for entry in entries]
+                return Applied(
+                    atoms.Power(1 / p), (_sum([Applied(atoms.Power(p), (size,)) for size in sizes]),)
+                )
+            case atoms.SumSquares():
+                return _sum([Applied(atoms.Power(2), (entry,)) for entry in entries])
+            case atoms.LogSumExp():
+                return Applied(atoms.Log(), (_sum([Applied(atoms.Exp(), (entry,)) for entry in entries]),))
         return Within(ANYTHING)
 
 

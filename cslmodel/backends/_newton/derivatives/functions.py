@@ -36,6 +36,11 @@ def identity(u: Values) -> Expansion:
     return Expansion(u, (1.0,), dict)
 
 
+def positive_side(u: Values) -> Expansion:
+    """The identity, with no value below 0, so that a step across a pole is refused."""
+    return Expansion(np.where(u < 0, np.nan, u), (1.0,), dict)
+
+
 def product(a: Values, b: Values) -> Expansion:
     return Expansion(a * b, (b, a), lambda: {(0, 1): 1.0})
 

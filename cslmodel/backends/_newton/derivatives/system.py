@@ -43,6 +43,8 @@ class System:
     equal: NDArray[np.bool_]
     #: The objective's terms as the user wrote them, as a matrix on `z` and offsets.
     terms: tuple[Matrix, Array]
+    #: A function of means takes back some of the rows' curvature, so no sample of the rows bounds the Hessian.
+    cancels: bool = False
 
     @cached_property
     def kinks(self) -> dict[Application, Absolute]:

@@ -85,12 +85,12 @@ class Curvature:
         self._system, self._scales, self._convex = system, scales, convex
         self.costs = estimate_costs(system)
         self._kinks = set(system.kinks)
-        self._share = self.costs.first_share if convex else 1.0
+        self._share = self.costs.first_share if convex and not system.cancels else 1.0
         self._metric: Metric | None = None
         self._kept: dict[Means, list[Block]] = {}
         self._gaps: list[float] = []  # relative, one for each step since the last Hessian
         self._stale = True
-        self.damping = _FIRST_DAMPING
+        self.damping, self._least_damping = _FIRST_DAMPING, 0.0
 
     def metric(self, point: Point, multipliers: Array) -> Metric:
         if self._metric is None and not self._kinks and self.costs.passes(self._share) > _DEAR:
@@ -116,6 +116,14 @@ class Curvature:
         self._stale = True
         if more_rows:
             self._share = 4 * self._share if self._share < 0.15 else 1.0
+
+    def stiffen(self) -> bool:
+        """Damp more from now on, as for a flat direction along no axis. False if the damping is that large already."""
+        if (damping := max(self.damping, self._least_damping, _CURVED_DAMPING)) >= _FLAT_DAMPING:
+            return False
+        self._least_damping = min(100 * damping, _FLAT_DAMPING)
+        self.renew()
+        return True
 
     def _is_worth_renewing(self, aim: float) -> bool:
         gaps, cost = self._gaps, self.costs.passes(self._share)
@@ -162,7 +170,7 @@ class Curvature:
         # A loss that is a difference keeps its rounding, which less damping would turn into a drift.
         gross = point.gross_size(weights) if shrinkage < 1 else at_origin
         least = _CURVED_DAMPING * float(np.clip(_SHRUNK * gross / at_origin, 1e-36, 1.0))
-        curved = max(self.damping, least) * max(at_origin, now)
+        curved = max(self.damping, least, self._least_damping) * max(at_origin, now)
         curved /= np.maximum(scales.units, np.abs(point.theta)) ** 2
         sizes = np.maximum(shrinkage * scales.units, np.abs(point.theta))
         flat = max(self.damping, _FLAT_DAMPING) * max(shrinkage * at_origin, now) / sizes**2

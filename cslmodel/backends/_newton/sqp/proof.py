@@ -100,7 +100,7 @@ def _cancelling_step(
         return None
     # Each row adds a semidefinite part, so leaving rows out only raises the bound.
     cheap = min(costs.first_share, 2 * costs.one_pass / max(costs.grams, 1.0))
-    for share in (cheap, 1.0) if cheap < 0.5 and not point.system.kinks else (1.0,):
+    for share in (cheap, 1.0) if cheap < 0.5 and not (point.system.kinks or point.system.cancels) else (1.0,):
         sampling = Sampling(share, below=True)
         blocks = [
             block

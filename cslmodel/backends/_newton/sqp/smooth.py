@@ -9,7 +9,7 @@ from cslmodel._compiler.judging import OPTIMALITY
 
 from ..arrays import Array
 from ..derivatives.formulas import Smoothing
-from ..derivatives.system import Point
+from ..derivatives.system import TOLERANCE, Point
 from ..rates.counting import Tally
 from .descent import SHORT, Descent
 from .fallback import PATIENCE, Reserve
@@ -20,6 +20,9 @@ from .subproblem import Proposal
 FIRST_KINK_WIDTH = 0.3  # of the typical distance from the kink
 _NARROWING = 0.1  # at once; a narrower stand-in would leave the point outside its quadratic zone
 _WIDE = 0.03  # of the largest error; kinks that hide less are not narrowed yet, which keeps steps long
+_UNMET = (
+    0.1  # of the violations; a step that plans to leave more, at no price, comes from a spoilt subproblem
+)
 _FIRMEST = 1e9  # times a multiplier's natural size; a limit that is not met at that price looks impossible
 #: The steps aim at this share of `tol`, as multipliers are only as accurate as the square root of the gap.
 _AIM = 1e-3
@@ -128,10 +131,21 @@ def minimise(task: Task, *, convex: bool) -> Result:
     )
 
 
+def _misses_its_limits(descent: Descent, proposal: Proposal) -> bool:
+    """Whether rounding has spoilt the subproblem, as where log-sum-exp is flat along a direction that a limit fixes."""
+    now, after = (
+        np.max(descent.system.violations(values) / descent.scales.forms)
+        for values in (descent.values, proposal.linearised)
+    )
+    return not descent.is_capped and after > max(_UNMET * now, TOLERANCE)
+
+
 def _propose(descent: Descent, firmest: float) -> Proposal:
     """Propose a step. One that runs off while it pays for violations shows that they cost too little."""
     far = _FAR * np.maximum(descent.scales.units, np.abs(descent.point.theta))
     proposal = descent.propose()
+    while _misses_its_limits(descent, proposal) and descent.curvature.stiffen():
+        proposal = descent.propose()
     while descent.is_capped and descent.firmness < firmest and np.any(np.abs(proposal.direction) > far):
         descent.firmness *= 10
         proposal = descent.propose()

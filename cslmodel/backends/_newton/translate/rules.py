@@ -34,7 +34,7 @@ def has_rule(node: Node) -> bool:
 
 def apply_rule(atom: atoms.Atom, arguments: Sequence[Forms]) -> Forms:
     if not atom.elementwise:
-        result = (_rearranged if atom.rearranges else _WHOLE[type(atom)])(atom, *arguments)
+        result = _WHOLE.get(type(atom), _rearranged)(atom, *arguments)
         forms = as_forms([result], ()) if isinstance(result, Form) else result
         return forms.reshape(()) if forms.shape == (1,) else forms
     rule, entries = _ENTRYWISE.get(type(atom), _smooth), np.broadcast(*arguments)
@@ -113,7 +113,30 @@ def _norm(atom: atoms.Norm, x: Forms) -> Form:
     if atom.p == 2 and x.size > 1:
         return call(Length(), _sum_squares(x))
     sizes = [_absolute(form) for form in x.flat]
-    return total(sizes) if atom.p == 1 else largest(sizes)
+    if atom.p == math.inf or x.size == 1:
+        return largest(sizes)
+    if atom.p == 1:
+        return total(sizes)
+    return _smooth(atoms.Power(1 / atom.p), total(_smooth(atoms.Power(atom.p), size) for size in sizes))
+
+
+def _geometric_mean(atom: atoms.GeometricMean, x: Forms) -> Form:
+    shares = zip(atom.exponents(x.size).tolist(), x.flat, strict=True)
+    return _smooth(atoms.Exp(), total(share * _smooth(atoms.Log(), form) for share, form in shares if share))
+
+
+def _quadratic_form(_: atoms.QuadForm, x: Forms, matrix: Forms) -> Form:
+    entries = list(x.flat)
+    return _dot(entries, [_dot(row, entries) for row in matrix.reshape(x.size, x.size)])
+
+
+def _sum_along(atom: atoms.SumAlong, x: Forms) -> Forms:
+    lines = np.moveaxis(x, atom.axis, -1)
+    return as_forms([total(line) for line in lines.reshape(-1, lines.shape[-1])], lines.shape[:-1])
+
+
+def _take(atom: atoms.Take, x: Forms, positions: Forms) -> Forms:
+    return atom.value(x[None], np.array([form.offset for form in positions.flat]))[0, ...]
 
 
 def _targets(label: Forms, classes: int) -> list[Form]:
@@ -139,7 +162,10 @@ def _cross_entropy(atom: atoms.CrossEntropy, scores: Forms, labels: Forms) -> Fo
         return as_forms(losses, (len(losses),))
     if scores.ndim:
         return call(functions.log_sum_exp, *scores) - _dot(list(scores), _targets(labels, len(scores)))
-    score, label = scores.item(), labels.item()
+    return _binary_loss(scores.item(), labels.item())
+
+
+def _binary_loss(score: Form, label: Form) -> Form:
     if label.terms:
         return call(functions.softplus, score) - label * score
     # softplus(s) - y s would cancel away the small loss of a row that is fitted well.
@@ -207,6 +233,7 @@ _ENTRYWISE: dict[type, Callable[..., Form]] = {
     atoms.Relu: lambda _, u: _relu(u),
     atoms.Maximum: lambda _, a, b: _larger(a, b),
     atoms.Minimum: lambda _, a, b: _smaller(a, b),
+    atoms.Nonnegative: lambda atom, u: call(functions.positive_side, u) if atom.is_pole else _relu(u),
     atoms.Clip: _clip,
     atoms.Huber: lambda atom, u: call(Huber(atom.threshold), u),
     atoms.Pinball: _pinball,
@@ -219,12 +246,18 @@ _WHOLE: dict[type, Callable[..., Any]] = {
     atoms.Sum: lambda _, x: total(x.flat),
     atoms.MeanOfEntries: lambda _, x: total(x.flat) * (1 / x.size),
     atoms.SumSquares: lambda _, x: _sum_squares(x),
-    atoms.Largest: lambda _, x: largest(list(x.flat)),
+    atoms.SumAlong: _sum_along,
+    **dict.fromkeys((atoms.Largest, atoms.LargestEntry), lambda _, x: largest(list(x.flat))),
+    atoms.GeometricMean: _geometric_mean,
+    atoms.QuadForm: _quadratic_form,
+    atoms.Quadratic: lambda _, written, *parts: written,
+    atoms.Take: _take,
     atoms.LogSumExp: lambda _, x: call(functions.log_sum_exp, *x.flat),
     atoms.Norm: _norm,
     atoms.Softmax: _softmax,
     atoms.MatMul: _matrix_product,
     atoms.CrossEntropy: _cross_entropy,
+    atoms.MultilabelCrossEntropy: lambda _, x, y: total(map(_binary_loss, x.flat, y.flat)),
     atoms.Hinge: _hinge,
     atoms.KullbackLeibler: _divergence,
     atoms.Entropy: _entropy,

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from cslmodel import _atoms as atoms
 from cslmodel._compiler.program import PerRow, Program
+from cslmodel._compiler.sums import is_convex_of_sum
 from cslmodel._data import Design
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.groups import members
@@ -20,6 +21,7 @@ from cslmodel._language.nodes import Node, mean_parts, walk
 from ..arrays import Array, Indices, compact
 from ..derivatives.design_products import Columns
 from ..derivatives.formulas import Combination
+from ..derivatives.functions import Length
 from ..derivatives.stages import Mean
 from ..derivatives.system import System
 from .algebra import (
@@ -29,6 +31,7 @@ from .algebra import (
     Projection,
     as_form,
     as_leaf,
+    call,
     is_per_row,
     leaf_form,
     shortened,
@@ -80,6 +83,13 @@ class Translation:
             self._pushed |= {
                 (t.node, way) for t in program.terms if t.node not in inner and not opposed[t.span].any()
             }
+        self._of_sums = {
+            node for node in nodes if not program.not_convex and is_convex_of_sum(node, program.facts)
+        }
+        self._cancels = any(
+            node.statistical and (node in self._of_sums or isinstance(node.op, atoms.Quadratic))
+            for node in nodes
+        )
         for node in nodes:
             self._values[node] = self._translate(node)
 
@@ -104,7 +114,7 @@ class Translation:
             matrix, offsets = staging.matrix(extra)
             forms, constants = sparse.vstack([forms, matrix]), np.concatenate([constants, offsets])
         equal = np.concatenate([[False], program.equality, np.zeros(len(extra), dtype=bool)])
-        return System(self._size, staging.stages, compact(forms), constants, equal, terms)
+        return System(self._size, staging.stages, compact(forms), constants, equal, terms, self._cancels)
 
     def _rows(self, limit: PerRow, rows: Indices) -> list[Form]:
         """Each row as a group of its own. What all rows share stays outside, where its size can be seen."""
@@ -175,6 +185,8 @@ class Translation:
                 return as_forms([self._largest(node, [*entries, *(-form for form in entries)])], ())
             if isinstance(op, atoms.Largest | atoms.Maximum):
                 return as_forms([self._largest(node, entries)], ())
+        if node in self._of_sums and op == atoms.Power(0.5):  # a norm, whose kink is at the zero vector
+            return as_forms([call(Length(), form) for form in arguments[0].flat], arguments[0].shape)
         return apply_rule(op, arguments)
 
     def _across(self, node: Node, op: ops.AcrossGroups, groups: Sequence[Form]) -> Form:
