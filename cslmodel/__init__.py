@@ -10,6 +10,7 @@ import importlib as _importlib
 import typing as _typing
 
 from . import backends
+from ._data import RandomFourier, Splines
 from ._errors import (
     BackendError,
     CslError,
@@ -86,10 +87,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "MLP", "BackendError", "Constraint", "CslError", "CslWarning", "DataError", "Distribution", "E", "Expr",
-    "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem", "Report",
-    "Solution", "Tradeoff", "UnboundedError", "Variable", "always", "apply", "argmax", "backends", "bounds",
-    "clip", "concat", "constant", "cross_entropy", "datasets", "entropy_logits", "exp", "geometric_mean",
-    "highest", "hinge_loss", "huber", "kl_logits", "load", "log", "logit", "logsumexp", "lowest", "maximum",
-    "mean", "minimum", "norm", "pinball_loss", "quad_form", "relu", "sigmoid", "softmax", "softplus",
-    "spread", "sqrt", "sum", "sum_squares", "sup", "tweedie_loss", "where", "worst_case", "xlogx",
+    "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem",
+    "RandomFourier", "Report", "Solution", "Splines", "Tradeoff", "UnboundedError", "Variable", "always",
+    "apply", "argmax", "backends", "bounds", "clip", "concat", "constant", "cross_entropy", "datasets",
+    "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss", "huber", "kl_logits", "load", "log",
+    "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm", "pinball_loss", "quad_form", "relu",
+    "sigmoid", "softmax", "softplus", "spread", "sqrt", "sum", "sum_squares", "sup", "tweedie_loss", "where",
+    "worst_case", "xlogx",
 ]  # fmt: skip

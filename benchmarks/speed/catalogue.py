@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import data, fits, imports, networks, rates
+from . import data, features, fits, imports, networks, rates
 from .convex import A, Variant
 from .data import adult, adult_test, gaussian
 from .table import Row
@@ -46,6 +46,8 @@ BENCHMARKS: dict[str, Callable[[Stopwatch], Iterator[Row]]] = {
     "hinge": lambda watch: fits.beside_clarabel(
         watch, "Adult, hinge", adult(), Variant(hinge=True, gap=0.5), 3
     ),
+    "splines": lambda watch: features.splines(watch, adult(), adult_test()),
+    "sparse": features.sparse,
     "parity": lambda watch: rates.beside_fairlearn(watch, adult(), adult_test(), 0.01, odds=False),
     "odds": lambda watch: rates.beside_fairlearn(watch, adult(), adult_test(), 0.02, odds=True),
     "compas": compas,

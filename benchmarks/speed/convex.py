@@ -28,6 +28,7 @@ class Variant:
     by: str | None = None
     #: The limit on the difference between men's and women's mean scores.
     gap: float = 1.0
+    basis: csl.Splines | None = None
 
     def capped(self, sample: Sample) -> np.ndarray:
         """The number of each row's capped group, or -1."""
@@ -51,7 +52,7 @@ class Fit:
 
 def solve(sample: Sample, variant: Variant = A) -> csl.Solution:
     D, f = csl.Distribution(), csl.Linear()
-    score, y = f(D.features(exclude=sample.excluded)), D["income"] == ">50K"
+    score, y = f(D.features(exclude=sample.excluded, basis=variant.basis)), D["income"] == ">50K"
     loss = csl.hinge_loss(score, y) if variant.hinge else csl.cross_entropy(score, y)
     female = D["sex"] == "Female"
     capped = E[loss].by(D[variant.by]) if variant.by else E[loss].given(y & female)

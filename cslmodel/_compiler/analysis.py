@@ -25,9 +25,11 @@ def observed_facts(binding: Binding, roots: Sequence[Node]) -> dict[Node, Facts]
     shared = [each for each in measured if each.distribution is None]
     ranges = dict(zip(shared, map(_range_of, Evaluator(binding).values(shared)), strict=True))
     for each in measured:
-        # Arrays on disk, and encoded features, are not worth a pass for the sake of a sign.
+        # Arrays on disk, sparse matrices and encoded features, are not worth a pass for the sake of a sign.
         if each.distribution and not each.event and not isinstance(each.op, ops.Features):
-            small = not (binding.tables[each.distribution].lazy and binding.shapes[each])
+            table = binding.tables[each.distribution]
+            is_sparse = isinstance(each.op, ops.Column) and table.is_sparse(each.op.name)
+            small = not (is_sparse or (table.lazy and binding.shapes[each]))
             ranges[each] = _range_of(binding.static(each)) if small else ANYTHING
     facts: dict[Node, Facts] = {}
     for each in walk(roots):

@@ -37,7 +37,7 @@ def extreme(program: Program, least: float = 1.0) -> Extreme | None:
     found = None
     for source, data in _data(program):
         blocks = (
-            [(b.values, b.positions) for b in data.numeric]
+            [(b.values, b.positions) for b in data.numeric if not b.is_derived]
             if isinstance(data, Design)
             else [(flat(data), None)]
         )
@@ -82,7 +82,10 @@ def tamed(program: Program) -> Program | None:
     cache = dict(program.binding.cache)
     for source, data in _data(program):
         if isinstance(data, Design):
-            blocks = tuple(replace(block, values=_clipped(block.values)) for block in data.numeric)
+            blocks = tuple(
+                block if block.is_derived else replace(block, values=_clipped(block.values))
+                for block in data.numeric
+            )
             cache[source] = replace(data, numeric=blocks)
         elif data.dtype.kind in "fiu":
             cache[source] = _clipped(flat(data)).reshape(data.shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array, flat
+from cslmodel._data import Design
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, node, walk
@@ -96,7 +97,9 @@ def _terms(call: Node, evaluator: Evaluator, size: float) -> Array:
     """The sum of the absolute terms of each row's score."""
     assert isinstance(call.op, ops.Call)
     if call.op.model.differentiable and not call.op.model.user_code:
-        x = flat(evaluator.rows([call.args[0]])[0])
+        source = call.args[0]
+        x = evaluator.binding.static(source) if source.static and source.distribution else None
+        x = x.sparse() if isinstance(x, Design) and x.matrices else flat(evaluator.rows([source])[0])
         if (sizes := evaluator.parameters[call.op.model.name].term_sizes(x)) is not None:
             return flat(sizes).max(axis=1)
     return _HIDDEN_TERMS * (np.abs(flat(evaluator.rows([call])[0])).max(axis=1) + size)

@@ -4,6 +4,8 @@ from .columns import Level, Name
 from .features.base import Basis, Feature
 from .features.design import CategoricalBlock, Design, NumericBlock
 from .features.encoder import ENCODER, Encoder
+from .features.fourier import RandomFourier
+from .features.splines import Splines
 from .fingerprints import FINGERPRINT, Fingerprint, fingerprint
 from .hashing import digest
 from .overlap import share_rows
@@ -22,6 +24,8 @@ __all__ = [
     "Level",
     "Name",
     "NumericBlock",
+    "RandomFourier",
+    "Splines",
     "Table",
     "as_table",
     "digest",

@@ -3,10 +3,11 @@
 import datetime
 import decimal
 import enum
+import math
 import numbers
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,10 @@ Level: TypeAlias = str | int | float | bool
 Array: TypeAlias = NDArray[Any]
 
 _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+#: As many as a `.by` may have groups. More are times of events, and printing them would take long.
+_MOST_DATES = 10_000
+#: The most cells of a sparse matrix that are ever made dense at once: two gigabytes.
+_MOST_FILLED = 1 << 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,7 @@ class Numbers:
     """A number or an array for each row. NaN marks a missing value."""
 
     values: Array
+    are_booleans: bool = False  # held as floats, for the sake of their holes
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +42,22 @@ class Levels:
     levels: tuple[Level, ...]
     declared: bool = False  # the user chose a categorical type, so the values are meant as labels
     unused: tuple[Level, ...] = ()  # the categories of that type which no row has
+    are_dates: bool = False  # printed, to serve as groups; they are no features
 
     @property
     def is_text(self) -> bool:
         return not self.levels or isinstance(self.levels[0], str)
+
+    def counts(self) -> list[int]:
+        """Count the rows of each level."""
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:].tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A row of a SciPy sparse matrix for each row: a `csr_array` of float64, with each entry stored once."""
+
+    matrix: Any
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,39 @@ class Stored:
     """An array for each row, left in its memory map or data set until rows are asked for."""
 
     shape: tuple[int, ...]
+
+
+Column: TypeAlias = Numbers | Levels | Sparse | Stored
+
+
+def is_sparse(values: object) -> bool:
+    return is_instance(values, "scipy.sparse", "sparray", "spmatrix")
+
+
+def as_sparse(name: Name, values: Any) -> Any:
+    """Convert a matrix to the form that `Sparse` holds. The user's own is never changed."""
+    from scipy.sparse import csr_array
+
+    if values.ndim != 2 or values.dtype.kind not in "biuf":
+        raise DataError(
+            f"column {name!r} is a sparse array of shape {values.shape} and type {values.dtype}. Pass a matrix of "
+            "real numbers, with one row for each of the table's."
+        )
+    matrix = csr_array(values, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def filled_in(matrix: Any) -> Array:
+    """Make a sparse matrix dense, for an operation that needs it so, unless that would fill memory."""
+    if math.prod(matrix.shape) > _MOST_FILLED:
+        raise DataError(
+            f"This would make a sparse matrix of shape {matrix.shape} dense. It stays sparse as the input of a "
+            "Linear, an MLP or Trees, and on the left of @. To join it to other columns, use features([...])."
+        )
+    return matrix.toarray()
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:
@@ -57,6 +108,15 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
 
 def parse(name: Name, values: Any) -> Numbers | Levels:
     """Read one column. Missing values are marked, and left for the table to report."""
+    column = _parse(name, values)
+    if isinstance(column, Levels) and not column.levels and not column.unused:
+        return Numbers(
+            np.full(len(column.codes), np.nan)
+        )  # as most readers give a column of nothing but holes
+    return column
+
+
+def _parse(name: Name, values: Any) -> Numbers | Levels:
     if is_instance(values, "pandas", "Series", "Index", "Categorical") or is_instance(
         values, "pandas.api.extensions", "ExtensionArray"
     ):
@@ -150,7 +210,9 @@ def printed(cells: Sequence[Any] | Array) -> Levels:
 
 
 def _printed(cell: Any) -> str | None:
-    cell = plain(cell.astype("datetime64[us]").item() if isinstance(cell, np.datetime64) else cell)
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        cell = cell.astype(f"{cell.dtype.kind}8[us]").item()
+    cell = plain(cell)
     if isinstance(cell, datetime.datetime):
         cell = cell.astimezone(datetime.UTC).replace(tzinfo=None) if cell.tzinfo else cell
         return str(cell).removesuffix(" 00:00:00")
@@ -176,10 +238,14 @@ def _from_pandas(name: Name, column: Any) -> Numbers | Levels:
         codes, values = array.factorize()
         return recode(codes, [plain(value) for value in np.asarray(values, dtype=object)])
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # the nullable types
-        missing = array.isna().any()
-        return Numbers(
-            array.to_numpy(float, na_value=np.nan) if missing else array.to_numpy(dtype.numpy_dtype)
-        )
+        if array.isna().any():
+            return Numbers(array.to_numpy(float, na_value=np.nan), are_booleans=dtype.kind == "b")
+        return Numbers(array.to_numpy(dtype.numpy_dtype))
+    if isinstance(dtype, pd.IntervalDtype):
+        codes, bands = array.factorize()
+        return _from_categories(codes, list(bands))
+    if isinstance(dtype, pd.PeriodDtype | pd.DatetimeTZDtype):
+        return _from_dates(name, *array.factorize())
     return _from_array(name, np.asarray(array))
 
 
@@ -225,8 +291,17 @@ def _from_array(name: Name, values: Array) -> Numbers | Levels:
     if values.dtype.kind in "biuf":
         return Numbers(usual_dtype(values))
     if values.dtype.kind in "mM":
-        raise _unreadable(name, values.flat[0], 0)
+        if values.size != len(values):
+            raise _unreadable(name, values.flat[0], 0)
+        moments, codes = np.unique(values.ravel(), return_inverse=True)
+        return _from_dates(name, codes, moments)
     return _from_objects(name, (values[:, 0] if values.shape[1:] == (1,) else values).tolist())
+
+
+def _from_dates(name: Name, codes: Array, moments: Any) -> Levels:
+    if len(moments) > _MOST_DATES:
+        raise _unreadable(name, moments[codes.max()], int(codes.argmax()))
+    return replace(recode(codes, [_printed(moment) for moment in moments]), are_dates=True)
 
 
 def _from_objects(name: Name, cells: Sequence[Any]) -> Numbers | Levels:
@@ -245,9 +320,22 @@ def _from_objects(name: Name, cells: Sequence[Any]) -> Numbers | Levels:
     if types <= {bool, int, float, type(None)}:
         values = np.asarray(cells)
         try:
-            return Numbers(values.astype(float) if values.dtype == object else values)
+            if values.dtype != object:
+                return Numbers(values)
+            return Numbers(values.astype(float), are_booleans=types == {bool, type(None)})
         except OverflowError:
             raise DataError(f"column {name!r} has a whole number beyond 1e308. Rescale it.") from None
+    example = next(cell for cell in cells if cell is not None)
+    if types <= {type(example), type(None)} and (
+        _is_date(example) or is_instance(example, "pandas", "Interval")
+    ):
+        order = {cell: index for index, cell in enumerate(dict.fromkeys(cells))}
+        codes = np.fromiter(map(order.__getitem__, cells), np.intp, len(cells))
+        return (
+            _from_dates(name, codes, list(order))
+            if _is_date(example)
+            else _from_categories(codes, list(order))
+        )
     for row, cell in enumerate(cells):
         if isinstance(cell, list | tuple) or getattr(cell, "shape", ()) != ():
             return Numbers(stack(name, cells, range(len(cells))))
@@ -298,8 +386,12 @@ def _cell_array(cell: Any) -> Array | None:
     return array if array.dtype.kind in "biuf" else None
 
 
+def _is_date(value: object) -> bool:
+    return isinstance(value, _DATES) or is_instance(value, "pandas", "Period")
+
+
 def _unreadable(name: Name, value: object, row: int) -> DataError:
-    if isinstance(value, _DATES) or is_instance(value, "pandas", "Period"):
+    if _is_date(value):
         return DataError(
             f"column {name!r} holds dates or times, such as {value} in row {row:,}. Derive a number or a "
             "label from it (days since a start, the month), or leave it out with features(exclude=...)."

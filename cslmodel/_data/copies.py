@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import Array, Levels, Name, Numbers, Stored
+from .columns import Array, Levels, Name, Numbers, Sparse, Stored
 from .filters import HANDFUL, distinct_values
 from .hashing import (
     MOST_COLUMNS,
@@ -163,6 +163,8 @@ def _cells(table: Table, cells: dict[Name, int], rows: Array) -> Iterator[_Cell]
     for name, count in cells.items():
         if isinstance(column := table.column(name), Levels):
             matrix = table.select(column.codes)[:, None]
+        elif isinstance(column, Sparse):
+            matrix = _folded(table.select(column.matrix))
         else:
             matrix = cell_values(table, name, count)
         for place in spread(matrix.shape[1], MOST_COLUMNS):
@@ -176,12 +178,22 @@ def _cells(table: Table, cells: dict[Name, int], rows: Array) -> Iterator[_Cell]
             yield _Cell(values, codes, _surprise(codes))
 
 
+def _folded(matrix: Any) -> Array:
+    """Add a sparse matrix's columns up into a few dense ones, in each of which different rows rarely agree."""
+    folded = type(matrix)(
+        (matrix.data * np.sqrt(1 + matrix.indices), matrix.indices % MOST_COLUMNS, matrix.indptr),
+        (matrix.shape[0], MOST_COLUMNS),
+    )
+    return folded.toarray()
+
+
 def _measurements(table: Table, cells: dict[Name, int], hashes: Array) -> int:
     """Count the cells that hold fractions which, in a sample of the distinct rows, nearly all differ."""
     floats = {
         name: count
         for name, count in cells.items()
-        if not isinstance(table.column(name), Levels) and cell_values(table, name, count).dtype.kind == "f"
+        if not isinstance(table.column(name), Levels | Sparse)
+        and cell_values(table, name, count).dtype.kind == "f"
     }
     rows = spread(len(table), _SAMPLE)
     rows = rows[np.unique(hashes[rows], return_index=True)[1]]

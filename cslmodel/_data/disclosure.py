@@ -4,10 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-import numpy as np
-
-from .columns import Level, Name
-from .table import Table
+from .columns import Level
 
 #: No figure of fewer rows is written down. Statistical offices commonly suppress cells at this size.
 FEWEST_ROWS = 10
@@ -32,12 +29,6 @@ def outward(value: float, side: int) -> float:
         return value
     rounding = ROUND_CEILING if side > 0 else ROUND_FLOOR
     return float(Context(DIGITS, rounding).create_decimal(repr(float(value))))
-
-
-def common_levels(table: Table, name: Name) -> tuple[Level, ...]:
-    """List the levels that many rows share. An identifier or a measurement has none."""
-    codes, levels = table.labels(name)
-    return common_among(levels, np.bincount(codes, minlength=len(levels)).tolist())
 
 
 def common_among(levels: Sequence[Level], counts: Iterable[int]) -> tuple[Level, ...]:

@@ -12,6 +12,7 @@ from cslmodel._codecs import (
     FINITE,
     FLAG,
     NAME,
+    SIZE,
     TEXT,
     Codec,
     Context,
@@ -27,7 +28,7 @@ from .checksums import Checksum, checksum
 from .columns import Array, Name
 from .filters import Filter, distinct_values
 from .fingerprints_format_1 import SKETCH, Sketch
-from .hashing import CELL_BUDGET, MOST_COLUMNS, chosen_cells, column_hashes, hash_rows
+from .hashing import MOST_COLUMNS, chosen_cells, column_hashes, hash_rows
 from .identifiers import unit_hashes
 from .overlap import MOST_DECIMALS, Part, Seen, remember_rows
 from .table import Table
@@ -156,20 +157,19 @@ def _read(saved: Any, context: Context) -> Fingerprint:
     return Fingerprint(found.pop("columns"), found["rows"], format_1=Sketch(**found))
 
 
-_CELLS = between(1, CELL_BUDGET)
 _CHANCE = FINITE.where(lambda chance: 0 < chance <= 1, "it is no probability")
 _CHECKSUM = row(between(0, 2**32), FLAG, optional(between(0, 2**32))).converted(tuple, Checksum._make)
 _FILTER = TEXT.where(
     lambda text: len(text) % 4 == 0 and _BASE64.fullmatch(text), "it is not base64"
 ).converted(lambda kept: base64.b64encode(kept.bits).decode(), lambda text: Filter(base64.b64decode(text)))
-_PART = row(NAME, _CELLS, optional(between(-MOST_DECIMALS, MOST_DECIMALS))).converted(tuple, Part._make)
+_PART = row(NAME, SIZE, optional(between(-MOST_DECIMALS, MOST_DECIMALS))).converted(tuple, Part._make)
 _SEEN = row(listed(_PART), _FILTER, _CHANCE, _CHANCE).converted(
     lambda seen: vars(seen).values(), lambda saved: Seen(*saved)
 )
 _CURRENT = fields(
     columns=listed(NAME),
     rows=between(1, 2**53),
-    checksums=listed(row(NAME, _CELLS, _CHECKSUM)),
+    checksums=listed(row(NAME, SIZE, _CHECKSUM)),
     whole=_CHECKSUM,
     filters=listed(_SEEN),
     units=listed(row(NAME, _FILTER)),

@@ -6,11 +6,12 @@ Saved solutions hold what is made of them, so these functions are part of the fi
 import hashlib
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from .arrays import chunks
-from .columns import Array, Levels, Name, Stored
+from .columns import Array, Levels, Name, Sparse, Stored
 from .spelling import tidy
 from .table import Table
 
@@ -26,7 +27,11 @@ def chosen_cells(table: Table, names: Iterable[Name]) -> dict[Name, int]:
     chosen = [readable[index] for index in spread(len(readable), min(budget, MOST_COLUMNS))]
     widths = {name: math.prod(table.shape(name)) for name in chosen}
     allowance = max(FEWEST_CELLS, budget // max(1, sum(width > 1 for width in widths.values())))
-    return {name: max(1, min(width, allowance)) for name, width in widths.items()}
+    # Any few cells of a sparse row are nearly all zeros, and all of them cost only those that are stored.
+    return {
+        name: max(1, width if table.is_sparse(name) else min(width, allowance))
+        for name, width in widths.items()
+    }
 
 
 def spread(count: int, most: int) -> Array:
@@ -44,7 +49,9 @@ def cell_values(table: Table, name: Name, cells: int) -> Array:
         values = piece.unchecked(name).reshape(len(piece), width)
         return values if width <= cells else values[:, spread(width, cells)]
 
-    if not isinstance(table.column(name), Stored):
+    if isinstance(column := table.column(name), Sparse):
+        return table.select(column.matrix)[:, spread(width, cells)].toarray()
+    if not isinstance(column, Stored):
         return read(table)
     return table.remember(("cells", name, cells), lambda: np.concatenate([read(p) for p in table.pieces()]))
 
@@ -57,7 +64,7 @@ def column_hashes(table: Table, name: Name, cells: int) -> Array:
 def number_hashes(name: Name, values: Array, places: Array) -> Array:
     """Hash each row of a matrix, whose columns are the cells at these places."""
     salt = np.uint64(text_hash(str(name)))
-    multipliers = mix(places.astype(np.uint64)) | np.uint64(1)  # 1 for the first cell, as for a scalar
+    multipliers = _multipliers(places)
     hashes = np.empty(len(values), np.uint64)
     for rows in chunks(len(values), len(places), _CHUNK):
         bits = _bits(values[rows])
@@ -110,14 +117,29 @@ def _column_hashes(table: Table, name: Name, cells: int) -> Array:
     column = table.column(name)
     if not isinstance(column, Levels):
         places = spread(math.prod(table.shape(name)), cells)
+        if isinstance(column, Sparse):
+            return _sparse_hashes(name, table.select(column.matrix), places)
         return number_hashes(name, cell_values(table, name, cells), places)
     keys = table.root.remember(("level hashes", name), lambda: _level_keys(column))
     return mix(keys + np.uint64(text_hash(str(name)))).take(table.select(column.codes))
 
 
+def _sparse_hashes(name: Name, matrix: Any, places: Array) -> Array:
+    """Give what `number_hashes` would of the dense rows, to which a zero adds nothing."""
+    matrix = matrix if len(places) == matrix.shape[1] else matrix[:, places]
+    terms = _bits(matrix.data) * _multipliers(places)[matrix.indices]
+    sums = np.r_[np.zeros(1, np.uint64), np.cumsum(terms)]
+    return mix(np.diff(sums[matrix.indptr]) + np.uint64(text_hash(str(name))))
+
+
+def _multipliers(places: Array) -> Array:
+    return mix(places.astype(np.uint64)) | np.uint64(1)  # 1 for the first cell, as for a scalar
+
+
 def _level_keys(column: Levels) -> Array:
-    if column.is_text:
-        return np.array([*(text_hash(tidy(str(level))) for level in column.levels), 0], np.uint64)
+    if column.is_text:  # a hole hashes as among numbers, since a column of nothing else is read as numbers
+        texts = [text_hash(tidy(str(level))) for level in column.levels]
+        return np.r_[np.array(texts, np.uint64), _bits(np.array([np.nan]))]
     return _bits(np.array([*column.levels, np.nan], float))
 
 
@@ -126,4 +148,5 @@ def _bits(values: Array) -> Array:
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32)
     rounded += np.float32(0)  # turns -0.0 into 0.0
+    rounded[np.isnan(rounded)] = np.nan  # whatever its sign
     return rounded.view(np.uint32).astype(np.uint64)

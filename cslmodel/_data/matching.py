@@ -1,13 +1,15 @@
 """Comparing a column's levels with the values that a problem names."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cslmodel._errors import DataError, listing, warn
 
-from .columns import Array, Level, Levels, Name, plain
-from .spelling import loose, near_miss, shown, tidy, twins
+from .columns import Array, Level, Levels, Name, plain, recode
+from .spelling import loose, near_miss, respellings, shown, tidy, twins
 
 # What str() and exports make of a missing value. Case matters: Nan is a province, and Null a surname.
 _PRINTED_HOLES = frozenset({"nan", "NaN", "<NA>", "NaT", "null", "NULL", "#N/A", "\\N"})
@@ -33,15 +35,37 @@ def plain_levels(name: Name, values: Iterable[object]) -> tuple[Level, ...]:
     return tuple(levels)
 
 
+def merged(written: Levels, known: Iterable[Level] = ()) -> Levels:
+    """Give each level of a column of plain text one spelling, which is training's where it is `known`."""
+    counts = dict(zip(map(str, written.levels), written.counts(), strict=True))
+    trained = [level for level in known if isinstance(level, str)]
+    # A printed hole keeps its spelling, so that it cannot hide in a level such as the province of Nan.
+    spelled = list(respellings(counts, [*trained, *sorted(_PRINTED_HOLES.intersection(counts))]).values())
+    column = written if spelled == list(counts) else recode(written.codes, spelled)
+    if trained and set(spelled) <= set(trained) and twins(spelled):
+        return replace(column, declared=True)  # training told them apart, by a categorical type
+    return column
+
+
+def spelled_as(values: Sequence[Level], levels: Iterable[Level]) -> tuple[Level, ...]:
+    """Give the values that a problem names the spellings of these levels."""
+    texts = {value: 1 for value in values if isinstance(value, str)}
+    known = [level for level in levels if isinstance(level, str)]
+    if texts.keys() <= set(known):
+        return tuple(values)
+    spelled: dict[Any, Level] = {**respellings(texts, known)}
+    return tuple(spelled.get(value, value) for value in values)
+
+
 def check_distinct(name: Name, column: Levels) -> None:
-    """Refuse a column that spells one level in two ways."""
-    pair = twins(map(str, column.levels)) if column.is_text else None
+    """Refuse two levels that may or may not be one, unless a categorical type says that they are two."""
+    pair = twins(map(str, column.levels)) if column.is_text and not column.declared else None
     if pair:
         first, second = shown(*pair)
         raise DataError(
             f"column {name!r} has both {first} ({_rows(column, pair[0])}) and {second} "
-            f"({_rows(column, pair[1])}), which differ only in case, spaces, punctuation or Unicode form. "
-            "Give them one spelling, or clearly different ones if they are different levels."
+            f"({_rows(column, pair[1])}), which differ only in punctuation, markup or the case of a short "
+            "code. Give them one spelling or, if they are different levels, give the column a categorical type."
         )
 
 
@@ -61,7 +85,9 @@ def check_comparable(name: Name, examples: Sequence[Level], values: Sequence[Lev
 def matching_levels(name: Name, column: Levels, values: Sequence[Level], known: Iterable[Level]) -> Array:
     """Mark the levels that are among `values`. Refuse another level that looks like a misspelling of one."""
     check_comparable(name, column.levels, values)
-    wanted, present, trained = set(values), set(column.levels), set(known)
+    present, trained = set(column.levels), set(known)
+    values = values if column.declared else spelled_as(values, present | trained)
+    wanted = set(values)
     check_no_printed_hole(name, column, wanted | trained)
     _check_no_missing_marker(name, column, wanted | trained)
     spellings: dict[str, list[Level]] = {}
@@ -69,8 +95,10 @@ def matching_levels(name: Name, column: Levels, values: Sequence[Level], known: 
         spellings.setdefault(loose(value), []).append(value)
     for level in column.levels:
         for value in () if level in wanted or not spellings else spellings.get(loose(level), ()):
-            if level in trained and value in trained:
-                continue  # training had both, so they are two levels
+            if (level in trained and value in trained) or (
+                column.declared and value in (*present, *column.unused)
+            ):
+                continue  # training had both, or the type has both, so they are two levels
             if value not in present:
                 missing, found = shown(value, level)
                 raise DataError(
@@ -88,8 +116,9 @@ def matching_levels(name: Name, column: Levels, values: Sequence[Level], known: 
     return np.array([level in wanted for level in column.levels])
 
 
-def positions(name: Name, found: Sequence[Level], expected: Sequence[Level]) -> Array:
-    """The position in `expected` of each level found, or -1. Near spellings are refused."""
+def positions(name: Name, column: Levels, expected: Sequence[Level]) -> Array:
+    """Find the position in `expected` of each of the column's levels, or -1. Near spellings are refused."""
+    found = column.levels
     position = {level: index for index, level in enumerate(expected)}
     strangers = [level for level in found if level not in position]
     if strangers and expected and isinstance(found[0], str) != isinstance(expected[0], str):
@@ -97,7 +126,8 @@ def positions(name: Name, found: Sequence[Level], expected: Sequence[Level]) -> 
             f"column {name!r} holds {listing(found, 3)}, but its levels should be {listing(expected, 3)}. "
             "Convert it to that type."
         )
-    pair = near_miss(strangers, expected)
+    # A categorical type that has both spellings says that they are two levels.
+    pair = near_miss(strangers, [level for level in expected if not column.declared or level not in found])
     if pair:
         stranger, level = shown(*pair)
         raise DataError(

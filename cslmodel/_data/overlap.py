@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .columns import Array, Levels, Name
+from .columns import Array, Levels, Name, Sparse
 from .copies import find_copies
 from .filters import HANDFUL, Filter, distinct_values, generous, is_beyond_chance
 from .hashing import (
@@ -77,7 +77,7 @@ def share_rows(first: Table, second: Table, columns: Iterable[Name], *, independ
         return False
     exact = _view(first, names)
     for view in dict.fromkeys([exact, _rounded(first, exact)]):
-        if _has(second, view):
+        if view and _has(second, view):
             singles, natural, if_independent = _singles(first, view, names, None)
             distinct = distinct_values(_hashes(second, view))
             hits = np.count_nonzero(np.isin(distinct, singles, assume_unique=True))
@@ -113,10 +113,13 @@ def _view(table: Table, names: Iterable[Name]) -> tuple[Part, ...]:
 
 
 def _rounded(table: Table, view: Sequence[Part]) -> tuple[Part, ...]:
-    """Keep the labels and whole numbers of a view, and round a few of its fractions."""
+    """Keep the labels and whole numbers of a view, and round a few of its fractions.
+
+    Columns with holes are left out, so that the rows are still known once someone has filled those in.
+    """
     parts, room = [], _ROUNDED_CELLS
-    for part in view:
-        if isinstance(table.column(part.name), Levels):
+    for part in (part for part in view if not table.holes(part.name).any()):
+        if isinstance(table.column(part.name), Levels | Sparse):
             parts.append(part)
             continue
         values = cell_values(table, part.name, part.cells)

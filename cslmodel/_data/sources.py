@@ -1,5 +1,6 @@
 """Where a table's rows come from: containers of columns, and map-style data sets of rows."""
 
+import copy
 import math
 import re
 from collections import Counter
@@ -12,17 +13,21 @@ from cslmodel._errors import DataError, kind_of, listing
 
 from .columns import (
     Array,
+    Column,
     Levels,
     Name,
-    Numbers,
+    Sparse,
     Stored,
     as_array,
+    as_sparse,
     is_instance,
+    is_sparse,
     parse,
     plain,
     stack,
     usual_dtype,
 )
+from .matching import merged
 
 _ACCEPTED = (
     "a pandas or Polars data frame, an Arrow table, a dict of columns, or a map-style data set of dicts"
@@ -40,14 +45,31 @@ class Source:
         self.lazy = lazy
         self.complete: set[Name] = set()  # columns found to have no missing or infinite value
         self.memo: dict[Hashable, Any] = {}
-        self.parsed: dict[Name, Numbers | Levels | Stored] = {}
+        self.parsed: dict[Name, Column] = {}
+        self.written: dict[Name, Levels] = {}  # each column of plain text, before its spellings are merged
+        self.numbers: Sequence[int] | Array = range(length)  # of the rows, in the table that the user gave
         if not self.names or not length:
             raise _empty("rows" if self.names else "columns")
 
-    def column(self, name: Name) -> Numbers | Levels | Stored:
+    def column(self, name: Name) -> Column:
         if name not in self.parsed:
-            self.parsed[name] = self._parse(name)
+            column = self._parse(name)
+            if isinstance(column, Levels) and not (column.declared or column.are_dates):
+                self.written[name], column = column, merged(column)
+            self.parsed[name] = column
         return self.parsed[name]
+
+    def with_columns(self, columns: Mapping[Name, Levels]) -> "Source":
+        """Copy the source, with these columns in place of its own."""
+        other = copy.copy(self)
+        other.parsed, other.memo = {**self.parsed, **columns}, {}
+        return other
+
+    def subset(self, rows: Array) -> "Source":
+        """Copy some rows, in their own container and types. Messages go on numbering them as before."""
+        other = open_source(_rows_of(self.data, rows))
+        other.numbers = rows
+        return other
 
     def cells(self, name: Name, rows: slice) -> Sequence[Any] | Array:
         """Fetch some values of a column, unparsed. Arrays of numbers are not read."""
@@ -60,6 +82,12 @@ class Source:
             return list(values[rows].to_pylist())
         return as_array(getattr(values, "iloc", values)[rows])
 
+    def looks_numeric(self, name: Name) -> bool:
+        """Whether the container's own type for a column is a number. Nothing is parsed."""
+        return bool(
+            re.match(r"(torch\.)?(u?int|float|bool)", str(getattr(self.data[name], "dtype", "")).lower())
+        )
+
     def row_cells(self) -> int:
         """How many numbers a row has outside memory."""
         return sum(math.prod(values.shape[1:]) for values in self.data.values() if _is_mapped(values))
@@ -68,11 +96,11 @@ class Source:
         """Read some rows of a `Stored` column. `batch` lasts as long as the slice that asks."""
         return usual_dtype(np.asarray(self.data[name][rows]))
 
-    def _parse(self, name: Name) -> Numbers | Levels | Stored:
+    def _parse(self, name: Name) -> Column:
         values = self.data[name]
         if _is_mapped(values) and values.ndim > 1 and values.dtype.kind in "biuf":
             return Stored(values.shape[1:])
-        return parse(name, values)
+        return Sparse(values) if is_sparse(values) else parse(name, values)
 
 
 class _Records(Source):
@@ -99,7 +127,7 @@ class _Records(Source):
             batch["records"] = self._fetch(numbers)
         return stack(name, [record.get(name) for record in batch["records"]], numbers, self._shapes[name])
 
-    def _parse(self, name: Name) -> Numbers | Levels | Stored:
+    def _parse(self, name: Name) -> Column:
         if self._shapes[name]:
             return Stored(self._shapes[name])
         return parse(name, self._scalar_cells(name))
@@ -161,7 +189,18 @@ def open_source(data: Any) -> Source:
     raise DataError(f"{kind_of(data)} is not a table. {_remedy(data)}")
 
 
+def _rows_of(data: Any, rows: Array) -> Any:
+    if isinstance(data, Mapping):
+        return {name: _rows_of(values, rows) for name, values in data.items()}
+    if isinstance(data, list | tuple | range):
+        return [data[row] for row in rows.tolist()]
+    if is_instance(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        return data.take(rows)
+    return getattr(data, "iloc", data)[rows]
+
+
 def _from_mapping(columns: dict[Any, Any]) -> Source:
+    columns = {name: as_sparse(name, each) if is_sparse(each) else each for name, each in columns.items()}
     lengths = {name: _length(name, values) for name, values in columns.items()}
     usual = Counter(lengths.values()).most_common(1)[0][0] if lengths else 0
     for name, length in lengths.items():
@@ -182,10 +221,8 @@ def _from_mapping(columns: dict[Any, Any]) -> Source:
 
 
 def _length(name: object, values: Any) -> int:
-    if hasattr(values, "toarray"):
-        raise DataError(
-            f"column {name!r} is a sparse matrix. Pass .toarray(), or the labels that it encodes."
-        )
+    if is_sparse(values):
+        return int(values.shape[0])
     ordered = hasattr(values, "__getitem__") and not isinstance(values, str | bytes | Mapping)
     if not ordered or not hasattr(values, "__len__") or getattr(values, "shape", None) == ():
         raise DataError(
@@ -259,6 +296,6 @@ def _remedy(data: object) -> str:
         return "Pass its .dataset; batches are drawn for you."
     if isinstance(data, str) or hasattr(type(data), "__fspath__"):
         return "Read the file first, for example with pandas.read_csv."
-    if hasattr(type(data), "__array__"):
+    if hasattr(type(data), "__array__") or is_sparse(data):
         return "Columns go by name, so pass a dict such as {'x': features, 'y': labels}."
     return f"Pass {_ACCEPTED}."

@@ -1,8 +1,8 @@
-"""When two spellings are probably one level."""
+"""When two spellings are one level, and when they only may be."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from .columns import Level
 
@@ -15,6 +15,54 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 _INNER_SEPARATORS = re.compile(r"(?<=[^\W\d_])[-_.'\u2019\u2010-\u2015]+(?=[^\W\d_])")
 _DECIMAL = re.compile(r"[-+]?\d{1,15}(\.\d+)?")
 _TRUTH = {"true": "1", "false": "0"}
+# In a shorter run of letters, case may be the whole meaning: the genotypes AA and Aa, or mW and MW.
+_WORD = re.compile(r"[^\W\d_]{3,}|\bno\b", re.IGNORECASE)
+
+
+def respellings(counts: Mapping[str, int], known: Collection[str] = ()) -> dict[str, str]:
+    """Give each text the spelling of its level: a `known` one if it can, and else the commonest, trimmed.
+
+    Texts are one level if they differ only in spaces, Unicode form or the case of a word. Where a short code's case
+    alone tells two apart, case counts among all that are spelled with those letters.
+
+    >>> respellings({"nurse ": 5, "Nurse": 1, "MANAGER": 1, "AA": 1, "Aa": 1}, known=["manager"])
+    {'nurse ': 'nurse', 'Nurse': 'nurse', 'MANAGER': 'manager', 'AA': 'AA', 'Aa': 'Aa'}
+    """
+    alike: dict[str, list[str]] = {}
+    for text in dict.fromkeys([*known, *counts]):
+        alike.setdefault(_squeezed(text).casefold(), []).append(text)
+    trained, found = set(known), dict[str, str]()
+    for texts in alike.values():
+        for level in _one_level(texts, trained) if len(texts) > 1 else [texts]:
+            fixed = [text for text in level if text in trained]
+            usual = fixed[0] if fixed else trimmed(min(level, key=lambda text: (-counts[text], text)))
+            found |= {text: text if len(fixed) > 1 else usual for text in level}
+    return {text: found[text] for text in counts}
+
+
+def trimmed(text: str) -> str:
+    """Text with single spaces between its words, none around them, and its accents composed."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text)) or text
+    return " ".join(text.split()) or text
+
+
+def _one_level(texts: list[str], trained: set[str]) -> Iterable[list[str]]:
+    """Sort texts that differ only in spaces, Unicode form and case into levels."""
+    cases: dict[str, list[str]] = {}
+    for text in texts:
+        cases.setdefault(_squeezed(text), []).append(text)
+    words = {"".join(_WORD.findall(unicodedata.normalize("NFKC", same[0]))) for same in cases.values()}
+    has_codes = len(words) < len(cases)
+    return cases.values() if has_codes or len(trained.intersection(texts)) > 1 else [texts]
+
+
+def _squeezed(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    elif " " not in text and text.isprintable():
+        return text
+    return _BLANKS.sub("", " ".join(text.split()))
 
 
 def tidy(text: str) -> str:

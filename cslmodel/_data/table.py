@@ -1,8 +1,9 @@
 """One view of every kind of table, which reads and checks a column when it is first asked for."""
 
+import itertools
 import math
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,8 +13,22 @@ from cslmodel._errors import DataError, listing, suggestion
 
 from . import matching
 from .arrays import READ_CELLS, all_finite, chunks, first_not_finite, side_by_side
-from .columns import Array, Level, Levels, Name, Numbers, Stored, number_levels, printed
+from .columns import (
+    Array,
+    Column,
+    Level,
+    Levels,
+    Name,
+    Numbers,
+    Sparse,
+    Stored,
+    as_sparse,
+    filled_in,
+    number_levels,
+    printed,
+)
 from .sources import Source, open_source, recognised
+from .spelling import trimmed
 from .suspect_columns import text_as_numbers
 
 T = TypeVar("T")
@@ -90,13 +105,63 @@ class Table:
             raise IndexError(f"a row number is outside a table of {len(self):,} rows")
         return Table(self._source, self._rows.start + self._rows.step * (index % max(1, len(self))))
 
+    def spelled(self, known: Mapping[Name, tuple[Level, ...]]) -> "Table":
+        """View the same rows with their text spelled as these levels are, which are training's."""
+        source = self._source
+
+        def respelled(name: Name) -> Levels | None:
+            old, new = source.parsed[name], matching.merged(source.written[name], known[name])
+            assert isinstance(old, Levels)
+            is_same = (old.levels, old.declared) == (new.levels, new.declared)
+            return None if is_same and np.array_equal(old.codes, new.codes) else new
+
+        names = [name for name in known if self.is_readable(name) and name in source.written]
+        found = {
+            name: self.root.remember(("spelled", name, known[name]), partial(respelled, name))
+            for name in names
+        }
+        if not (changed := {name: column for name, column in found.items() if column}):
+            return self
+        other = self.root.remember(("with", *changed.values()), lambda: source.with_columns(changed))
+        return Table(other, None if self._is_whole else self._rows)
+
+    def blank_rows(self) -> Array:
+        """Mark the rows that have a hole in every column, as the empty lines of a spreadsheet do."""
+
+        def find() -> Array:
+            blank = np.full(len(root), not self.lazy)
+            # Numbers cost nothing to parse, and one such column nearly always settles it.
+            numeric = (name for name in self.names if not self.lazy and self._source.looks_numeric(name))
+            for name in itertools.chain(numeric, self.names):
+                if not blank.any():
+                    break
+                holes = root.holes(name) if self.is_readable(name) else self.printed(name).codes < 0
+                blank &= holes.reshape(len(root), -1).all(axis=1)
+            return blank
+
+        root = self.root
+        return self.select(root.remember("blank", find))
+
+    def without_blank_rows(self) -> "Table":
+        if not self._is_whole or not (blank := self.blank_rows()).any():
+            return self
+        if blank.all():
+            raise DataError(
+                "every row of the table is blank. Check the filter or the file that it came from."
+            )
+        return Table(self._source.subset(np.flatnonzero(~blank)))
+
+    def row_number(self, row: int) -> int:
+        """Number one of these rows as the user's own table does."""
+        return int(self._source.numbers[self._rows[row]])
+
     def pieces(self) -> Iterator["Table"]:
         """Consecutive slices that are each small enough to read whole, or this table if it is in memory."""
         if not self.lazy:
             return iter([self])
         return map(self.take, chunks(len(self), max(_ROW_OVERHEAD, self._source.row_cells()), READ_CELLS))
 
-    def column(self, name: Name) -> Numbers | Levels | Stored:
+    def column(self, name: Name) -> Column:
         """The parsed but unchecked column, with all the source's rows."""
         if name not in self._source.name_set:
             self.require([name])
@@ -139,15 +204,45 @@ class Table:
 
     def is_text(self, name: Name) -> bool:
         column = self.column(name)
-        if isinstance(column, Levels) and not column.levels:
-            self._check_complete(name)  # nothing but missing values, so it is of no kind
         return isinstance(column, Levels) and column.is_text
+
+    def holes(self, name: Name) -> Array:
+        """Mark the missing values of a column in memory."""
+        column = self.column(name)
+        if isinstance(column, Levels):
+            return self.select(column.codes) < 0
+        if isinstance(column, Numbers) and name not in self._source.complete:
+            return np.isnan(self.select(column.values))
+        return np.zeros(len(self), bool)
+
+    def has_holes(self, name: Name) -> bool:
+        """Whether any of the source's rows lacks a number. Infinity is no hole, and raises."""
+
+        def check() -> bool:
+            column = self.column(name)
+            if isinstance(column, Sparse):
+                self._check_complete(name)
+            if isinstance(column, Sparse | Stored) or all_finite(values := self.root.unchecked(name)):
+                return False
+            self.root._check_finite(name, np.where(np.isnan(values), 0, values))
+            return True
+
+        return name not in self._source.complete and self.root.remember(("has holes", name), check)
+
+    def values(self, name: Name) -> Array:
+        """Copy a column out with its holes, for another table."""
+        column = self.column(name)
+        if isinstance(column, Levels) and column.is_text:
+            return np.array([*column.levels, None], dtype=object)[self.select(column.codes)]
+        return self.matrix(name) if isinstance(column, Sparse) else self.unchecked(name)
 
     def shape(self, name: Name) -> tuple[int, ...]:
         """The shape of one row's value."""
         column = self.column(name)
         if isinstance(column, Numbers):
             return column.values.shape[1:]
+        if isinstance(column, Sparse):
+            return column.matrix.shape[1:]
         return column.shape if isinstance(column, Stored) else ()
 
     def numbers(self, name: Name) -> Array:
@@ -159,6 +254,16 @@ class Table:
         self._check_complete(name)
         return self.remember(("numbers", name), lambda: self.unchecked(name))
 
+    def is_sparse(self, name: Name) -> bool:
+        return isinstance(self.column(name), Sparse)
+
+    def matrix(self, name: Name) -> Any:
+        """Read finite numbers as a `csr_array`, whether or not the column is sparse."""
+        if not isinstance(column := self.column(name), Sparse):
+            return as_sparse(name, self.numbers(name).reshape(len(self), math.prod(self.shape(name))))
+        self._check_complete(name)
+        return self.select(column.matrix)
+
     def unchecked(self, name: Name) -> Array:
         """The numbers with NaN and infinity left in."""
         column = self.column(name)
@@ -166,14 +271,17 @@ class Table:
             return self.remember(("read", name), lambda: self._source.read(name, self._index, self._cache))
         if isinstance(column, Numbers):
             return self.select(column.values)
+        if isinstance(column, Sparse):
+            return filled_in(self.select(column.matrix))
         if column.is_text:
-            self._check_complete(name)
-            raise text_as_numbers(name, column)
+            if not column.levels:
+                self._check_complete(name)
+            raise text_as_numbers(name, column, self.root.row_number)
         values = np.array([*column.levels, np.nan] if column.codes.min() < 0 else column.levels)
         return values[self.select(column.codes)]
 
-    def blocks(self, names: Sequence[Name], *, check: bool = True) -> list[tuple[list[Name], Array]]:
-        """Numeric columns as a few `(N, k)` matrices, each with the names of the columns in it.
+    def blocks(self, names: Sequence[Name]) -> list[tuple[list[Name], Array]]:
+        """Read numeric columns as a few `(N, k)` matrices with their holes, each with the names of its columns.
 
         Columns that lie side by side in the user's memory share one matrix. An array column is flattened
         into a matrix of its own.
@@ -181,28 +289,21 @@ class Table:
         joined, others = self.root.remember(("blocks", *names), lambda: self._join(names))
         blocks = []
         for run, values in joined:
-            if check and not self._source.complete.issuperset(run):
-                if all_finite(values):
-                    self._source.complete.update(run)
-                for name in run:
-                    self._check_complete(name)
+            if not self._source.complete.issuperset(run) and self.root.remember(
+                ("finite", *run, None), partial(all_finite, values)
+            ):
+                self._source.complete.update(run)
             if ("block", *run) not in self._cache:
                 self._cache["block", *run] = self.select(values)
             blocks.append((run, self._cache["block", *run]))
         for name in others:
-            values = self.numbers(name) if check else self.unchecked(name)
+            values = self.numbers(name) if isinstance(self.column(name), Stored) else self.unchecked(name)
             blocks.append(([name], values.reshape(len(self), math.prod(self.shape(name)))))
         return blocks
-
-    def vouch(self, names: Iterable[Name]) -> None:
-        """Record that the caller saw only finite values in these rows, which can save a pass over them."""
-        if self._is_whole:
-            self._source.complete.update(names)
 
     def labels(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
         """Give each row's position among the sorted values that occur in these rows, and those values."""
         column = self._levels(name)
-        self.root.remember(("distinct", name), lambda: matching.check_distinct(name, column))
         if self._is_whole:
             return column.codes, column.levels
         return self.remember(("labels", name), lambda: _occurring(self.select(column.codes), column.levels))
@@ -210,7 +311,7 @@ class Table:
     def key_labels(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
         """Give the `labels` of a column that rows are grouped or compared by, where a level must mean one thing."""
         labels, column = self.labels(name), self._levels(name)
-        for check in (matching.check_no_printed_hole, matching.check_one_vocabulary):
+        for check in (matching.check_distinct, matching.check_no_printed_hole, matching.check_one_vocabulary):
             self.root.remember((check, name), partial(check, name, column))
         return labels
 
@@ -244,7 +345,8 @@ class Table:
                 lambda: matching.matching_levels(name, column, wanted, trained),
             )
             return chosen[self.select(column.codes)]
-        numbers = self._scalars(name)
+        self._check_scalar(name)
+        numbers = self.numbers(name).reshape(len(self))
         matching.check_comparable(name, numbers[:1].tolist() or [0], wanted)
         # A float32 column holds 0.1 as the nearest float32.
         return np.isin(numbers, np.array(wanted, dtype=numbers.dtype if numbers.dtype.kind == "f" else None))
@@ -252,25 +354,38 @@ class Table:
     def codes(self, name: Name, levels: Iterable[object]) -> Array:
         """Find each row's position in `levels`, which must hold every value."""
         expected = matching.plain_levels(name, levels)
+        self._check_complete(name)
+        if not self.declared(name):
+            expected = tuple(matching.spelled_as([level], self.levels(name).levels)[0] for level in expected)
         codes = self.positions(name, expected)
         if codes.size and codes.min() < 0:
             row = int(codes.argmin())
             value = self.take([row]).labels(name)[1][0]
             raise DataError(
-                f"column {name!r} has {value!r} in row {self._rows[row]:,}, which is not among the levels "
+                f"column {name!r} has {value!r} in row {self.row_number(row):,}, which is not among the levels "
                 f"{listing(expected)}. Add it to them, or clean the column."
             )
         return codes
 
     def positions(self, name: Name, levels: tuple[Level, ...]) -> Array:
-        """Find each row's position in `levels`, or -1 for a value that is not even a near spelling of one."""
-        codes, found = self.root.labels(name)
+        """Find each row's position in `levels`, or -1 for a hole and for what is not even a near spelling of one."""
+        column = self.levels(name)
         lookup = self.root.remember(
-            ("positions", name, levels), lambda: matching.positions(name, found, levels)
+            ("positions", name, levels), lambda: np.r_[matching.positions(name, column, levels), -1]
         )
-        return self.select(codes) if found == levels else lookup[self.select(codes)]
+        return self.select(column.codes) if column.levels == levels else lookup[self.select(column.codes)]
 
-    def select(self, values: Array) -> Array:
+    def levels(self, name: Name) -> Levels:
+        """Read any column of single values as levels, with its holes and with all the source's rows."""
+        column = self.column(name)
+        if isinstance(column, Levels):
+            return column
+        self._check_scalar(name)
+        root = self.root
+        read = root.unchecked if self.has_holes(name) else root.numbers
+        return root.remember(("levels", name), lambda: _factorised(read(name).reshape(len(root))))
+
+    def select(self, values: Any) -> Any:
         """This table's rows of an array that has all the source's rows."""
         return values if self._is_whole else values[self._index]
 
@@ -294,20 +409,17 @@ class Table:
         joined = [([order[i] for i in run], values) for run, values in side_by_side(list(vectors.values()))]
         return joined, [name for name in names if name not in vectors]
 
-    def _scalars(self, name: Name) -> Array:
+    def _check_scalar(self, name: Name) -> None:
         if math.prod(self.shape(name)) != 1:
             raise DataError(
                 f"column {name!r} holds an array of shape {self.shape(name)} in each row, but a label is one "
                 "value. Use a column of labels."
             )
-        return self.numbers(name).reshape(len(self))
 
     def _levels(self, name: Name) -> Levels:
-        column = self.column(name)
-        if isinstance(column, Levels):
-            self._check_complete(name)
-            return column
-        return self.root.remember(("levels", name), lambda: _factorised(self.root._scalars(name)))
+        column = self.levels(name)
+        self._check_complete(name)
+        return column
 
     def _check_complete(self, name: Name) -> None:
         if name in self._source.complete:
@@ -315,6 +427,11 @@ class Table:
         column = self.column(name)
         if isinstance(column, Numbers):
             self.root._check_finite(name, column.values)
+        elif isinstance(column, Sparse) and (bad := first_not_finite(column.matrix.data)):
+            row = self.root.row_number(int(np.searchsorted(column.matrix.indptr, bad[0], "right")) - 1)
+            raise DataError(
+                f"column {name!r} is a sparse matrix with {bad[1]} in row {row:,}. Store a number or 0."
+            )
         elif isinstance(column, Levels) and column.codes.min() < 0:
             missing = column.codes < 0
             raise self.root._missing(name, int(missing.argmax()), int(missing.sum()), is_label=True)
@@ -330,7 +447,7 @@ class Table:
             count = int(np.isnan(values).sum()) if values.ndim == 1 else 1
             raise self._missing(name, row, count, is_label=False)
         raise DataError(
-            f"column {name!r} has an infinite value ({value}) in row {self._rows[row]:,}. "
+            f"column {name!r} has an infinite value ({value}) in row {self.row_number(row):,}. "
             "Drop such rows, or clip the column to finite values."
         )
 
@@ -345,7 +462,7 @@ class Table:
         )
         return DataError(
             f"column {name!r} has a missing value ({'None, NaN or blank' if is_label else 'NaN'}) in row "
-            f"{self._rows[row]:,}{more}. Drop such rows, as dropna() does, or {fill}."
+            f"{self.row_number(row):,}{more}. Drop such rows, as dropna() does, or {fill}."
         )
 
     def _hint(self, name: Name) -> str:
@@ -357,8 +474,12 @@ class Table:
             if mark in str(found)
         ):
             return f"Its columns are {listing(self.names, 3)}: read the file again with the right separator."
-        if 2 * sum(str(found).startswith("Unnamed: ") for found in self.names) > len(self.names):
+        if 2 * sum(str(found).startswith("Unnamed: ") for found in self.names) > len(self.names) or str(
+            self.names[0]
+        ).startswith(("sep=", "```")):
             return f"Its columns are {listing(self.names, 3)}: read the file again from its header row."
+        if padded := [found for found in self.names if isinstance(found, str) and trimmed(found) == name]:
+            return f"It has {padded[0]!a}: strip the spaces from the names of the columns."
         return suggestion(name, self.names)
 
 
@@ -370,6 +491,8 @@ def _factorised(values: Array) -> Levels:
             (np.cumsum(present) - 1)[small], number_levels(np.flatnonzero(present).astype(values.dtype))
         )
     distinct, codes = np.unique(values, return_inverse=True)
+    if distinct[-1] != distinct[-1]:  # holes sort last, as one value
+        distinct, codes = distinct[:-1], np.where(codes == len(distinct) - 1, -1, codes)
     return Levels(codes, number_levels(distinct))
 
 

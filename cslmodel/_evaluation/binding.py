@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._atoms import Shape
+from cslmodel._atoms import MatMul, Shape
 from cslmodel._atoms.arrays import Array
 from cslmodel._data import Encoder, Table
 from cslmodel._language import ops
@@ -48,6 +48,21 @@ class Memory:
     def inputs_of(self, model: str, width: int) -> Inputs:
         return Inputs(self.inputs[model], self.encoders, width)
 
+    def known_levels(self, name: ops.Name) -> tuple[ops.Level, ...]:
+        """List the levels that a column is known to have had in training, read or not."""
+        counted = (level for census in self.censuses.values() for level in census.levels(name))
+        return tuple(dict.fromkeys([*self.levels.get(name, ()), *counted]))
+
+    def spelled(self, tables: Mapping[str, Table], roots: Sequence[Node]) -> dict[str, Table]:
+        """Spell the text that the roots compare or group by as training did. Features see to their own."""
+        found = dict(tables)
+        for op in (each.op for each in walk(roots)):
+            if isinstance(op, ops.Column) and op.distribution in found:
+                table = found[op.distribution]
+                if table.is_readable(op.name) and table.is_text(op.name):
+                    found[op.distribution] = table.spelled({op.name: self.known_levels(op.name)})
+        return found
+
     def columns_read(self, roots: Sequence[Node]) -> dict[str, dict[ops.Name, None]]:
         """By distribution, in order."""
         read: dict[str, dict[ops.Name, None]] = {}
@@ -76,7 +91,8 @@ class Binding:
 
     def on(self, tables: Mapping[str, Table]) -> Binding:
         """The same encoders and groups on other rows, such as a batch. Empty and unknown groups pass."""
-        return replace(self, tables={**self.tables, **tables}, cache={})
+        spelled = {name: table.spelled(self.memory.levels) for name, table in tables.items()}
+        return replace(self, tables={**self.tables, **spelled}, cache={})
 
     def scope(self, table: Table | None, parameters: Parameters, rng: np.random.Generator) -> Scope:
         return Scope(table, parameters, self.memory.encoders, self.memory.levels, rng, self.memory.inputs)
@@ -116,10 +132,19 @@ class Binding:
         return (slice(start, min(start + size, len(table))) for start in range(0, len(table), size))
 
     def _cells(self, of: Node, table: Table) -> int:
+        if self._is_sparse(of, table) and not table.lazy:
+            return 0
         if isinstance(of.op, ops.Features) and not table.lazy:
             return len(self.memory.encoders[of.op.encoding].columns) // 8  # views, until an atom reads them
         hidden = of.op.model.hidden if isinstance(of.op, ops.Call) else ()
-        return math.prod(self.shapes.get(of, ())) + 2 * sum(hidden)
+        is_product = isinstance(of.op, MatMul) or (isinstance(of.op, ops.Call) and not of.op.model.user_code)
+        filled = [] if is_product else [arg for arg in of.args if self._is_sparse(arg, table)]
+        return sum(math.prod(self.shapes.get(each, ())) for each in [of, *filled]) + 2 * sum(hidden)
+
+    def _is_sparse(self, node: Node, table: Table) -> bool:
+        if isinstance(node.op, ops.Features):
+            return self.memory.encoders[node.op.encoding].is_sparse
+        return isinstance(node.op, ops.Column) and table.is_sparse(node.op.name)
 
     def _compute(
         self, nodes: Sequence[Node], table: Table | None, known: Mapping[Node, Value]

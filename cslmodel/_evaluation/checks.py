@@ -6,7 +6,8 @@ import numpy as np
 
 from cslmodel import _atoms as atoms
 from cslmodel._data import Table
-from cslmodel._data.disclosure import common_levels
+from cslmodel._data.disclosure import common_among
+from cslmodel._data.matching import spelled_as
 from cslmodel._errors import DataError, ModelingError, listing, suggestion
 from cslmodel._language import ops
 from cslmodel._language.constraints import Statement
@@ -46,10 +47,12 @@ def checked_levels(
         for pair in dict.fromkeys(named_levels(roots))
         if pair[0].name in tables[pair[0].distribution].names
     ]
-    for column, values in named:
+    for index, (column, values) in enumerate(named):
         table, known = tables[column.distribution], memory.levels.get(column.name, ())
         table.isin(column.name, values, known)  # a near spelling gets the table's own message
         levels = table.labels(column.name)[1]
+        values = spelled_as(values, (*table.levels(column.name).levels, *memory.known_levels(column.name)))
+        named[index] = column, values
         present.setdefault(column.name, {}).update(dict.fromkeys(levels))
         wanted.setdefault(column.name, set()).update(values)
         gone = [value for value in values if value in known and value not in levels]
@@ -59,8 +62,7 @@ def checked_levels(
         _check_still_binary(name, present[name], wanted[name], memory)
     for column, values in named:
         # A condition may leave out a group that only training had, or that the column's type declares.
-        had = [level for census in memory.censuses.values() for level in census.levels(column.name)]
-        had += [*memory.levels.get(column.name, ()), *tables[column.distribution].declared(column.name)]
+        had = [*memory.known_levels(column.name), *tables[column.distribution].declared(column.name)]
         occurring = present[column.name] | dict.fromkeys(had)
         for value in values:
             meant = isinstance(value, str) or (
@@ -78,8 +80,9 @@ def shared_levels(
 ) -> dict[ops.Name, tuple[ops.Level, ...]]:
     """List, for each compared column, the levels that so many rows share that a saved file may hold them."""
     columns = dict.fromkeys((column.distribution, column.name) for column, _ in named_levels(roots))
+    labels = {name: tables[source].labels(name) for source, name in columns if name in tables[source].names}
     return {
-        name: common_levels(tables[source], name) for source, name in columns if name in tables[source].names
+        name: common_among(levels, np.bincount(codes).tolist()) for name, (codes, levels) in labels.items()
     }
 
 

@@ -10,14 +10,14 @@ from itertools import islice, product
 import numpy as np
 
 from cslmodel._atoms import Atom, Where
-from cslmodel._data import Level, Name, as_table
+from cslmodel._data import Level, Name
 from cslmodel._data.columns import number_levels
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, mean_parts, number, walk
 
 from .binding import Binding, Group, Memory
 from .census import Cell, Census, rows_by_cell
-from .groups import find_groups, known_levels, meant_groups, partition
+from .groups import find_groups, known_levels, meant_groups, partition, table_of_levels
 
 #: Stands for a level of training's that a saved file counts, but does not name.
 UNNAMED = "(a rare level of the training rows)"
@@ -150,5 +150,5 @@ def _trained_cells(binding: Binding, census: Census, keys: tuple[Node, ...]) -> 
         return ()
     if all(isinstance(key.op, ops.Column) for key in keys):
         return [tuple(cell[names.index(_columns(key)[0])] for key in keys) for cell in absent]
-    table = as_table(dict(zip(names, map(list, zip(*absent, strict=True)), strict=True)))
+    table = table_of_levels(dict(zip(names, map(list, zip(*absent, strict=True)), strict=True)))
     return _cells(partition(binding.on({distribution: table}), keys)[1], keys)

@@ -20,6 +20,7 @@ from cslmodel._models.parameters import Parameters, initial
 from .binding import Binding, Memory
 from .census import Census
 from .checks import check_label_domains, check_reductions, checked_levels, shared_levels
+from .faults import listing_every_fault
 from .groups import find_groups, in_order, partition
 from .inputs import first_inputs
 from .values import Value, dense, operands, shape_of
@@ -59,11 +60,18 @@ def is_sampler(source: Any) -> bool:
     return callable(source) and not is_table(source)
 
 
-def tables_for(data: Any, roots: Sequence[Node], *, fitting: bool = False) -> dict[str, Table]:
+def sample(source: Any) -> Table:
+    """Read a table as draws from a distribution. A wholly blank row is none."""
+    return as_table(source).without_blank_rows()
+
+
+def tables_for(
+    data: Any, roots: Sequence[Node], *, fitting: bool = False, every_row: bool = False
+) -> dict[str, Table]:
     found = sources(data, roots, fitting=fitting)
     if any(map(is_sampler, found.values())):
         raise DataError("This call takes tables, not samplers. Draw one first, as in sampler(modules, rng).")
-    return {name: as_table(source) for name, source in found.items()}
+    return {name: (as_table if every_row else sample)(source) for name, source in found.items()}
 
 
 def fit_encoder(encoding: ops.Encoding, table: Table) -> Encoder:
@@ -72,6 +80,22 @@ def fit_encoder(encoding: ops.Encoding, table: Table) -> Encoder:
 
 def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int = 0) -> Binding:
     """Fit the encoders on these tables, and draw the starting parameters."""
+    with listing_every_fault(roots, tables):
+        return _bind_training(roots, _spelled_alike(roots, tables), seed)
+
+
+def _spelled_alike(roots: Sequence[Node], tables: Mapping[str, Table]) -> dict[str, Table]:
+    """Give each level the spelling of the first table that has it."""
+    found, known = dict(tables), dict[ops.Name, tuple[ops.Level, ...]]()
+    for op in (each.op for each in find(roots, ops.Column) if len(tables) > 1):
+        assert isinstance(op, ops.Column)
+        if found[op.distribution].is_readable(op.name) and found[op.distribution].is_text(op.name):
+            table = found[op.distribution] = found[op.distribution].spelled(known)
+            known[op.name] = (*known.get(op.name, ()), *table.levels(op.name).levels)
+    return found
+
+
+def _bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int) -> Binding:
     _check_schema(roots, tables)
     encoders: dict[ops.Encoding, Encoder] = {}
     levels: dict[ops.Name, tuple[ops.Level, ...]] = {}
@@ -100,7 +124,6 @@ def bind_trained(
     roots: Sequence[Node], tables: Mapping[str, Table], memory: Memory, parameters: Parameters
 ) -> Binding:
     """Read new tables as the training tables were read. Models and variables are matched by name."""
-    _check_schema(roots, tables)
     for each in find(roots, ops.Features):
         if isinstance(each.op, ops.Features) and each.op.encoding not in memory.encoders:
             fitted = "; ".join(map(encoding_text, memory.encoders)) or "none"
@@ -121,8 +144,11 @@ def bind_trained(
                 f"The solution's {owner.name!r} has another architecture or shape than this one. "
                 "Use the model that was in the problem, or give a new frozen model its own name."
             )
-    checked_levels(roots, tables, memory)
-    return extended(Binding(tables, memory, parameters), roots)
+    tables = memory.spelled(tables, roots)
+    with listing_every_fault(roots, tables, memory):
+        _check_schema(roots, tables)
+        checked_levels(roots, tables, memory)
+        return extended(Binding(tables, memory, parameters), roots)
 
 
 def extended(binding: Binding, roots: Sequence[Node], seed: int = 0) -> Binding:

@@ -1,12 +1,13 @@
 """Which groups a `.by` has, and which rows belong to each."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
-from cslmodel._data import as_table
+from cslmodel._data import Table, as_table
 from cslmodel._errors import DataError, ModelingError
 from cslmodel._language import ops
 from cslmodel._language.conditions import conjuncts, split_condition
@@ -122,6 +123,11 @@ def known_levels(memory: Memory, key: Node) -> tuple[Group, ...]:
     return memory.levels.get(key.op.name, ()) if isinstance(key.op, ops.Column) else ()
 
 
+def table_of_levels(columns: Mapping[ops.Name, Any]) -> Table:
+    """Make a table of values that are levels already, so that no two of them are merged."""
+    return as_table(columns).spelled({name: tuple(dict.fromkeys(values)) for name, values in columns.items()})
+
+
 def _holds_in(binding: Binding, event: Node, keys: tuple[Node, ...], groups: Sequence[Group]) -> Array:
     if not groups:
         return np.zeros(0, dtype=bool)
@@ -131,7 +137,7 @@ def _holds_in(binding: Binding, event: Node, keys: tuple[Node, ...], groups: Seq
         for key, part in zip(keys, parts, strict=True)
     }
     columns = {key.op.name: values for key, values in known.items() if isinstance(key.op, ops.Column)}
-    table = as_table(columns or {"group": np.arange(len(groups))})
+    table = table_of_levels(columns or {"group": np.arange(len(groups))})
     return binding.scope(table, binding.parameters, np.random.default_rng(0)).run([event], known)[0] > 0
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array, aligned, flat, squeezed
-from cslmodel._data import Design, Encoder, Table
+from cslmodel._data import Design, Encoder, Table, as_table
+from cslmodel._data.spelling import respellings
 from cslmodel._errors import DataError, ModelingError, listing
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
@@ -80,6 +81,8 @@ class Scope:
     def _read(self, of: Node, args: Sequence[Value], table: Table) -> Value:
         match op := of.op:
             case ops.Column(name=name):
+                if table.is_sparse(name):
+                    return Design.of_matrix(table.matrix(name))
                 if not table.is_text(name):
                     return squeezed(table.numbers(name))
                 codes, levels = table.labels(name)
@@ -121,11 +124,9 @@ def _is_text(value: Value) -> bool:
 
 
 def _same_text(of: Node, a: Array, b: Array) -> Array:
-    from cslmodel._data import as_table
-
-    # One column of both sides' levels, so that the table refuses two spellings of one level.
-    as_table({describe(of): np.array(sorted({*a, *b}), dtype=object)}).key_labels(describe(of))
-    return (a == b).astype(np.float64)
+    # One column of both sides' values, so that the table merges or refuses two spellings of one level.
+    codes, _ = as_table({describe(of): np.concatenate([a, b])}).key_labels(describe(of))
+    return (codes[: len(a)] == codes[len(a) :]).astype(np.float64)
 
 
 def _match(of: Node, values: Array, wanted: tuple[ops.Level, ...]) -> Array:
@@ -133,6 +134,10 @@ def _match(of: Node, values: Array, wanted: tuple[ops.Level, ...]) -> Array:
         raise DataError(
             f"{describe(of)} compares values such as {values[0]!r} with {listing(wanted)}. Match their kinds."
         )
+    if _is_text(values):
+        found = dict.fromkeys(values.tolist(), 1)
+        spelled = respellings(found, [str(level) for level in wanted])
+        values = np.array([spelled[value] for value in values.tolist()], dtype=object)
     hits = np.stack([values == level for level in wanted], axis=1)
     if isinstance(of.op, ops.IsIn):
         return atoms.arrays.unless_nan(

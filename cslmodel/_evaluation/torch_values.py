@@ -22,6 +22,14 @@ from .values import Value, operands
 
 def as_tensor(value: Value, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:
     """A static value, which may be features, as an input."""
+    if isinstance(value, Design) and value.matrices and value.shape[1] > 1:
+        cells = value.sparse().tocoo()
+        places = torch.from_numpy(np.array(cells.coords, dtype=np.int64))
+        entries = torch.tensor(cells.data, dtype=dtype)
+        matrix = torch.sparse_coo_tensor(
+            places, entries, value.shape, is_coalesced=True, check_invariants=False
+        )
+        return matrix.to(device)
     if isinstance(value, Design):
         value = squeezed(value.dense(np.float64 if dtype == torch.float64 else np.float32))
     return from_array(value, dtype, device)
@@ -112,6 +120,15 @@ class Interpreter:
 
     def _step(self, of: Node, args: Sequence[Tensor], setting: Setting, *, soften: bool) -> Tensor:
         op, dtype = of.op, setting.dtype
+        if (
+            isinstance(op, atoms.MatMul)
+            and args[0].is_sparse
+            and len(args[1]) == 1
+            and not of.args[1].distribution
+        ):
+            weights = args[1][0].to(dtype)
+            return squeezed(torch.sparse.mm(args[0], weights.reshape(len(weights), -1)))
+        args = [arg.to_dense() if arg.is_sparse else arg for arg in args]
         if isinstance(op, atoms.Atom):
             if not op.rearranges:
                 args = [arg if arg.dtype == dtype else arg.to(dtype) for arg in args]
@@ -154,7 +171,9 @@ class Interpreter:
         }
         encoded = fixed.clone()
         for name in names:
-            encoder.check_computable(name)
+            encoder.check_single_numbers(
+                name, "it cannot take a number computed by a model. Assign it a fixed value or another column"
+            )
             for feature, place in encoder.reading(name):
                 encoded[:, place] = feature.substitute(computed, lambda other: fixed[:, encoder.place(other)])
         return squeezed(encoded)
@@ -164,7 +183,7 @@ class Interpreter:
     ) -> tuple[Tensor, Tensor]:
         assert isinstance(of.op, ops.WorstCase)
         (body, moving), attack = of.args, self._attacks[of]
-        clean = true[moving.args[0]].to(setting.dtype)
+        clean = true[moving.args[0]].to_dense().to(setting.dtype)
         fixed = {each: true[each].detach() for each in self._needs[of]}
         searching = replace(setting, temperature=_attack_width)
 

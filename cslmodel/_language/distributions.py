@@ -92,7 +92,8 @@ class Distribution:
         """A vector per row: a 0/1 entry for each level of a text column, and each number standardised.
 
         The encoder is fitted in `solve`, on this distribution's training rows. `columns=None` takes them all,
-        but for the unit.
+        but for the unit. Holes are filled and flagged, and the rare levels of free text are pooled. A `basis`,
+        `Splines()` or `RandomFourier()`, lets a linear model bend.
         """
         chosen, left_out = None if columns is None else _names(columns), _names(exclude)
         if chosen is not None and not set(chosen) - set(left_out):

@@ -236,7 +236,7 @@ class Layers(Fitted):
         return tuple(LayerSize(len(w), w.size + (0 if b is None else b.size)) for w, b in self._pairs)
 
     def term_sizes(self, x: Array) -> Array:
-        return self.with_arrays([np.abs(each) for each in self.arrays()])._forward(np.abs(x, dtype=float))
+        return self.with_arrays([np.abs(each) for each in self.arrays()])._forward(abs(x.astype(float)))
 
     def shifted(self, step: float) -> Self:
         """Each output moves by its own multiple of `step`, so that ties between outputs break too."""

@@ -49,7 +49,8 @@ def call(
     assert isinstance(of.op, ops.Call)
     dtype = next((value.dtype for value in module.parameters() if value.is_floating_point()), torch.float32)
     if not of.op.model.user_code:
-        return squeezed(module(flat(inputs[0]).to(dtype)))
+        return squeezed(module((inputs[0] if inputs[0].is_sparse else flat(inputs[0])).to(dtype)))
+    inputs = [x.to_dense() for x in inputs]
     whole = [not x.is_floating_point() for x in inputs]
     tokens = any(whole) and _takes_tokens(of.op.model, module)
     prepared = [

@@ -21,7 +21,7 @@ from cslmodel._language.printing.text import describe
 def evaluate(trained: Trained, expression: Node, data: Any, seed: int | None) -> Any:
     by_name([expression])
     (root,) = simplify([expression])
-    binding = trained.bind([root], tables_for(data, [root]))
+    binding = trained.bind([root], tables_for(data, [root], every_row=root.distribution is not None))
     evaluator = Evaluator(binding, seed=seed)
     if root.distribution is not None:
         return _typed(root, evaluator.rows([root])[0])

@@ -9,9 +9,8 @@ from cslmodel._compiler.compile import compile_problem
 from cslmodel._compiler.conditioning import wild_value
 from cslmodel._compiler.judging import Judgement, is_clearly_better, judge
 from cslmodel._compiler.program import Program
-from cslmodel._data import as_table
 from cslmodel._errors import BackendError, ModelingError, kind_of
-from cslmodel._evaluation.fitting import is_sampler, sources
+from cslmodel._evaluation.fitting import is_sampler, sample, sources
 from cslmodel._language.constraints import Statement
 from cslmodel._results.solution import Solution
 from cslmodel.backends._choice import candidates, checked, outcome_of
@@ -54,7 +53,7 @@ def prepare(statement: Statement, data: Any, seed: int = 0) -> tuple[Program, Ma
     """Compile a statement on the user's data. A sampler is drawn from once, to learn its columns."""
     given = sources(data, statement.all_roots, fitting=True)
     samplers = {name: source for name, source in given.items() if is_sampler(source)}
-    tables = {name: as_table(source) for name, source in given.items() if name not in samplers}
+    tables = {name: sample(source) for name, source in given.items() if name not in samplers}
     if samplers:
         from cslmodel.backends._torch.samplers import first_draw
 

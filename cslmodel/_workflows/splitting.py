@@ -6,9 +6,9 @@ from typing import Any
 
 from cslmodel._compiler.compile import compile_problem
 from cslmodel._compiler.program import Program
-from cslmodel._data import Table, as_table
+from cslmodel._data import Table
 from cslmodel._errors import DataError, ModelingError
-from cslmodel._evaluation.fitting import is_sampler, sources
+from cslmodel._evaluation.fitting import is_sampler, sample, sources
 from cslmodel._language.constraints import Statement
 from cslmodel._language.distributions import declarations
 from cslmodel._language.nodes import distributions
@@ -49,4 +49,4 @@ def _tables(given: Mapping[str, Any]) -> dict[str, Table]:
         raise DataError(
             "Held-out rows come from tables, not samplers. Call solve, and then certify with the sampler."
         )
-    return {name: as_table(source) for name, source in given.items()}
+    return {name: sample(source) for name, source in given.items()}

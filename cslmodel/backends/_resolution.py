@@ -43,6 +43,8 @@ def hides_a_slope(program: Program, outcome: Outcome) -> bool:
         )
         if (direction := faint_direction(columns)) is None:
             continue
+        if np.isnan(direction).any():
+            return True
         at = judge(program, outcome.parameters)
         for moved in _nudged(value, columns, direction):
             with np.errstate(all="ignore"):

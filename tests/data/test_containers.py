@@ -188,7 +188,7 @@ def test_a_dict_keyed_by_other_objects_is_not_a_table():
         ({"sex": "FM"}, "one entry for each row"),
         ({"a": {1, 2}}, "one entry for each row"),
         ({"a": np.float64(1)}, "one entry for each row"),
-        ({"x": scipy.sparse.eye_array(3).tocsr()}, "toarray"),
+        ({"x": scipy.sparse.eye_array(3, dtype=complex)}, "matrix of real numbers"),
         (pd.concat([FRAME, FRAME["age"]], axis=1), "more than one column is named 'age'"),
         (pa.table([[1], [2]], names=["a", "a"]), "more than one column is named 'a'"),
         ({0: [1], "0": [2]}, "more than one column"),

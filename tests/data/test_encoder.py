@@ -98,11 +98,10 @@ def test_a_huge_mean_costs_no_accuracy():
 
 
 @pytest.mark.parametrize("standardize", [True, False])
-@pytest.mark.parametrize(("bad", "message"), [(np.nan, "missing value"), (np.inf, "infinite value")])
-def test_a_bad_cell_in_a_block_is_found(bad, message, standardize):
+def test_an_infinite_cell_in_a_block_is_found_among_holes(standardize):
     values = np.ones((5, 3))
-    values[3, 1] = bad
-    with pytest.raises(DataError, match=f"'b' has an? {message}.* in row 3"):
+    values[3, 1], values[1, :2] = np.inf, np.nan
+    with pytest.raises(DataError, match=r"'b' has an infinite value.* in row 3"):
         encoded(pd.DataFrame(values, columns=list("abc")), standardize=standardize)
 
 
@@ -116,7 +115,7 @@ def test_values_whose_squares_overflow_are_refused():
     [
         *[
             (text, "numbers as text")
-            for text in ["7", "1,5", "1,234.50", "1.234,50", "1 234", "1'234", "12%"]
+            for text in ["7", "1,5", "1,234.50", "1.234,50", "1 234", "1'234", "1,23,456", "1.234.567", "12%"]
         ],
         *[
             (text, "numbers as text")
@@ -127,6 +126,11 @@ def test_values_whose_squares_overflow_are_refused():
 def test_numbers_held_as_text_are_refused(text, message):
     with pytest.raises(DataError, match=f"'c' holds {message}.*to_numeric"):
         encoded({"c": ["1", "2.5", text] * 10})
+
+
+def test_postcodes_may_be_numbers_or_labels_and_get_both_remedies():
+    with pytest.raises(DataError, match=r"to_numeric.*categorical type"):
+        encoded({"c": ["02139", "10001"] * 5})
 
 
 def test_the_message_shows_the_value_that_made_a_column_text():
@@ -145,7 +149,8 @@ def test_the_message_shows_the_value_that_made_a_column_text():
         "2024-01-02T10:30:00Z",
         "2 Jan 2024",
         "January 2, 2024",
-        "10:30",
+        "10:30:15",
+        "2024-01",
     ],
 )
 def test_dates_held_as_text_are_refused(text):
@@ -162,6 +167,10 @@ def test_dates_held_as_text_are_refused(text):
         ["1st", "9th", "11th"],
         ["36 months", "60 months"],
         ["Jan", "May"],
+        ["1.2.3", "1.10.0"],
+        [*map(str, range(1, 23)), "X", "Y"],
+        ["2010-11", "2011-12"],
+        ["06:00", "14:00"],
         ["None", "?", "NA"],
     ],
 )
@@ -207,7 +216,7 @@ def test_a_label_that_came_twice_in_the_file_cannot_become_a_feature():
 
 def test_thousands_of_levels_stay_sparse():
     towns = np.random.default_rng(0).integers(0, 5000, 10_000)
-    matrix = encoded({"town": [f"town {n:04}" for n in towns]}).sparse()
+    matrix = encoded({"town": pd.Categorical([f"town {n:04}" for n in towns])}).sparse()
     assert matrix.nnz == 10_000
     np.testing.assert_array_equal(matrix.indices, np.unique(towns, return_inverse=True)[1])
 
@@ -217,24 +226,24 @@ def test_too_many_levels_are_refused():
         encoded({"c": pd.Categorical(np.arange(MOST_LEVELS + 1))})
 
 
-def test_an_unseen_level_is_zeros_with_one_warning_for_the_table():
+def test_an_unseen_level_is_the_average_level_with_one_warning_for_the_table():
     table = as_table({"age": [30] * 4, "sex": ["X", "F", "X", "Y"], "owner": [False] * 4})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         rows = [ENCODER.encode(table.take([row])).dense()[0, 1:3].tolist() for row in range(4)]
-    assert rows == [[0, 0], [1, 0], [0, 0], [0, 0]]
+    assert rows == [[0.5, 0.5], [1, 0], [0.5, 0.5], [0.5, 0.5]]
     assert len(caught) == 1
-    assert "in 3 of 4 rows: 'X', 'Y'" in str(caught[0].message)
+    assert "('X', 'Y') that training did not, in 3 of 4 rows" in str(caught[0].message)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"sex": [" f"]}, "' f' where 'F' is expected"),
+        ({"sex": [" f"]}, "'f' where 'F' is expected"),
         ({"sex": [0]}, "'sex' holds 0, but its levels should be 'F', 'M'"),
         ({"age": ["30"]}, "held numbers in training, but now holds text, such as '30'"),
         ({"age": [[1, 2]]}, r"now has shape \(2,\)"),
-        ({"age": [None]}, "missing value"),
+        ({"age": [np.inf]}, "infinite value"),
         ({"owner": ["True"]}, "held booleans in training, but now holds text"),
         ({"owner": [2]}, "held booleans in training, but now holds 2"),
     ],
@@ -288,7 +297,7 @@ def test_only_a_column_of_single_numbers_takes_a_computed_number():
     ((feature, place),) = encoder.reading("age")
     assert (feature.encode(np.array([[50.0]])), place) == (2, slice(2, 3))
     with pytest.raises(DataError, match="holds labels"):
-        encoder.check_computable("sex")
+        encoder.check_single_numbers("sex", "it will not do")
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -118,17 +118,16 @@ FILES = [
     (with_cell("salary", "1,5"), "'salary' holds numbers as text, with '1,5' in row 5"),
     (with_cell("salary", "1,234.50"), "'salary' holds numbers as text, with '1,234.50' in row 5"),
     (with_cell("salary", "12%"), "'salary' holds numbers as text, with '12%' in row 5"),
-    (with_cell("salary", ""), "'salary' has a missing value .* in row 5"),
     (with_cell("income", ""), "'income' has a missing value .* in row 5"),
     (with_cell("income", ">50K."), r"'income' has .*'>50K\.'"),
-    (with_cell("town", "zürich "), "'town' has both 'Zürich' .* and 'zürich '"),
-    (with_cell("owner", "TRUE "), "'owner' has both"),
-    (FRAME.to_csv(index=False) + ",,,,\n", "missing value .* in row 200"),
+    (with_cell("income", "").replace("\n", "\n,,,,\n", 1), "'income' has a missing value .* in row 6"),
+    (with_cell("salary", "12%").replace("\n", "\n,,,,\n", 1), "'12%' in row 6"),
     (FRAME.to_csv(), "looks like an identifier"),
     (FRAME.to_csv(index=False, sep=";"), "right separator"),
+    (FRAME.to_csv(index=False).replace(",income", ", income"), "It has ' income': strip the spaces"),
     (FRAME.assign(since="2024-01-02").to_csv(index=False), "'since' holds dates"),
     (FRAME[[*FRAME, "income"]].to_csv(index=False), "looks like a second 'income'"),
-    (FRAME.replace(">50K", " >50K").to_csv(index=False), "no row of column 'income' equals '>50K'"),
+    (FRAME.replace(">50K", ">50k").to_csv(index=False), "no row of column 'income' equals '>50K'"),
 ]
 
 
@@ -137,6 +136,23 @@ FILES = [
 def test_an_untidy_file_is_refused_by_name(read, text, message):
     with pytest.raises(csl.DataError, match=message):
         PROBLEM.solve(read(io.BytesIO(text.encode())))
+
+
+UNTIDY = [
+    with_cell("town", f" {FRAME['town'][5].upper()} "),
+    FRAME.to_csv(index=False).replace("\n", "\n,,,,\n", 3) + ",,,,\n",
+    FRAME.replace(">50K", " > 50K").to_csv(index=False),
+    FRAME.assign(town=FRAME["town"].str.normalize("NFD")).to_csv(index=False),
+    FRAME.to_csv(index=False).replace("\n", ",\n"),
+]
+
+
+@pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv], ids=["pandas", "polars"])
+@pytest.mark.parametrize("text", UNTIDY, ids=["case", "blank rows", "spaces", "accents", "blank column"])
+def test_an_untidy_file_gives_the_clean_tables_model(read, text, solution):
+    found = PROBLEM.solve(read(io.BytesIO(text.encode())))
+    assert found.coefficients(MODEL) == pytest.approx(solution.coefficients(MODEL))
+    assert found.multipliers["slack"].keys() == set(FRAME["town"])
 
 
 def test_later_tables_are_held_to_the_training_spelling(solution):

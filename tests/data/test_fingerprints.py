@@ -45,9 +45,7 @@ def test_order_and_storage_do_not_matter(same):
     assert MARK.matches(as_table(same))
 
 
-@pytest.mark.parametrize(
-    "same", [TRAIN.assign(new=1), TRAIN[["k", "t"]], TRAIN.assign(k=pd.Timestamp("2024"))]
-)
+@pytest.mark.parametrize("same", [TRAIN.assign(new=1), TRAIN[["k", "t"]], TRAIN.assign(k=object())])
 def test_more_or_fewer_columns_still_match(same):
     assert MARK.matches(as_table(same))
 

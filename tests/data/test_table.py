@@ -153,19 +153,26 @@ def test_labels_are_sorted_plain_values_that_occur(values, levels):
     assert table.codes("c", levels[::-1]).tolist() == [0, 1, 0]
 
 
-TWINS = [
+SAME = [
     ("Male", "male"),
     ("Male", " Male"),
+    ("No", "NO"),
     ("New York", "New\u00a0 York"),
+    ("Isle of Man", "ISLE OF MAN"),
     (">50K", "> 50K"),
+    ("Male", "\ufeffMale"),
+    ("Côte", unicodedata.normalize("NFD", "Côte")),
+    ("Δελφοί", "δελφοί"),
+]
+TWINS = [
+    ("AA", "Aa"),
+    ("type AA", "type Aa"),
+    ("F", "f"),
     (">50K", ">50K."),
     ("Male", '"Male"'),
     ("Male", "**Male**"),
     ("Male", "<b>Male</b>&nbsp;"),
     ("Male", "\x1b[32mMale\x1b[0m"),
-    ("Male", "\ufeffMale"),
-    ("Côte", unicodedata.normalize("NFD", "Côte")),
-    ("Δελφοί", "δελφοί"),
 ]
 DIFFERENT = [
     ("A", "A+"),
@@ -185,10 +192,29 @@ DIFFERENT = [
 ]
 
 
+@pytest.mark.parametrize(("level", "spelling"), SAME)
+def test_spellings_of_one_level_are_one_level(level, spelling):
+    table = column([level, spelling, level, "other"])
+    assert set(table.key_labels("c")[1]) == {level, "other"}
+    for name in (level, spelling):
+        assert table.isin("c", [name]).tolist() == [True, True, True, False]
+        assert table.codes("c", ["other", name]).tolist() == [1, 1, 1, 0]
+    assert column([spelling]).spelled({"c": (level,)}).labels("c")[1] == (level,)
+
+
+@pytest.mark.parametrize(("level", "other"), SAME + TWINS)
+def test_a_categorical_type_is_taken_as_it_is(level, other):
+    trained = column(pd.Categorical([level, other]))
+    later = column([level, other]).spelled({"c": trained.key_labels("c")[1]})
+    for table in (trained, later):
+        assert set(table.key_labels("c")[1]) == {level, other}
+        assert table.isin("c", [level]).tolist() == [True, False]
+
+
 @pytest.mark.parametrize(("level", "twin"), TWINS)
-def test_two_spellings_of_one_level_are_refused(level, twin):
-    with pytest.raises(DataError, match="differ only in case"):
-        column([level, twin]).labels("c")
+def test_spellings_that_may_be_two_levels_are_refused(level, twin):
+    with pytest.raises(DataError, match=r"one spelling or, .* a categorical type"):
+        column([level, twin]).key_labels("c")
     with pytest.raises(DataError, match="would count only the first"):
         column([level, twin]).isin("c", [level])
     with pytest.raises(DataError, match=r"no row of column 'c' equals .* in 2 rows"):
@@ -204,8 +230,8 @@ def test_levels_that_really_differ_are_kept_apart(level, other):
 
 
 def test_spellings_that_look_alike_are_shown_with_escapes():
-    with pytest.raises(DataError, match=r"Co\\u0302te.*C\\xf4te"):
-        column(["Côte", unicodedata.normalize("NFD", "Côte")]).labels("c")
+    with pytest.raises(DataError, match=r"C\\xf4te.*Co\\u0302te"):
+        column(pd.Categorical([unicodedata.normalize("NFD", "Côte")])).isin("c", ["Côte"])
 
 
 @pytest.mark.parametrize(("level", "near"), [("sí", "si"), ("Never-married", "never_married"), ("1", "1.0")])
@@ -246,8 +272,8 @@ def test_numbers_and_booleans_compare_by_value():
 def test_codes_refuses_a_value_outside_its_levels():
     with pytest.raises(DataError, match="has 'bird' in row 2, which is not among the levels 'dog', 'cat'"):
         column(["cat", "dog", "bird"]).codes("c", ["dog", "cat"])
-    with pytest.raises(DataError, match="'Cat' where 'cat' is expected"):
-        column(["Cat", "dog"]).codes("c", ["dog", "cat"])
+    with pytest.raises(DataError, match=r"'cat\.' where 'cat' is expected"):
+        column(["cat.", "dog"]).codes("c", ["dog", "cat"])
 
 
 def test_slices_of_slices_agree_with_numpy():

@@ -204,9 +204,7 @@ def test_precision_with_nobody_flagged_is_violated(frame):
         assert problem.solve(frame, backend=csl.backends.Torch(epochs=1)).status == "violated"
 
 
-@pytest.mark.parametrize(
-    "spoil", [lambda s: s + ".", lambda s: " " + s, str.lower], ids=["dot", "space", "case"]
-)
+@pytest.mark.parametrize("spoil", [lambda s: s + ".", str.lower], ids=["dot", "case"])
 def test_a_near_spelling_is_named_everywhere(frame, adult, solution, spoil):
     fresh = adult[1][frame.columns].iloc[:300]
     spoilt = fresh.assign(income=fresh.income.astype(str).map(spoil))

@@ -233,7 +233,8 @@ class TestGuardsAfterLoading:
         with pytest.raises(csl.DataError, match="count as the other level"):
             share("yes", "nope", "maybe")
         with pytest.raises(csl.DataError, match=r"Clean the column|one spelling"):
-            share("Yes", "nope")
+            share("yes.", "nope")
+        assert share("Yes", "NOPE ") == 0.5
 
     def test_a_rare_level_is_no_third_level(self, path):
         assert self.loaded(path, "yes", yes=30, nope=30, maybe=2)("yes", "nope", "maybe", "maybe") == 0.25

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,13 +12,15 @@ import numpy as np
 
 from cslmodel._atoms.arrays import Array, namespace
 from cslmodel._codecs import Family
-from cslmodel._errors import DataError
+from cslmodel._errors import DataError, ModelingError, warn
 
 from ..arrays import chunks
 from ..columns import Name
 from ..table import Table, as_table
 from .design import Block, Design, NumericBlock
 
+#: Chunks stay as tall as for this many columns, since a product with a tall matrix is the faster.
+_WIDEST_CHUNK = 128
 #: The columns that `assign` has set, each to one value or to one for each row.
 Assigned = Mapping[Name, Any]
 #: A kind can be saved once it joins its family, as in `@FEATURES.member("tag", field=CODEC)`.
@@ -58,6 +61,11 @@ class Feature(ABC):
         return False
 
     @property
+    def is_increasing(self) -> bool:
+        """Whether no encoded column ever falls as its input rises."""
+        return False
+
+    @property
     def plain(self) -> tuple[Feature, ...]:
         """The features that read the table for this one: itself, unless it is derived."""
         return (self,)
@@ -91,9 +99,9 @@ class Derived(Feature):
                 design_of(feature.sources, table, assigned),
                 np.empty((len(table), feature.width)),
             )
-            for rows in chunks(len(table), min(feature.width, inputs.shape[1])):
+            for rows in chunks(len(table), min(max(feature.width, inputs.shape[1]), _WIDEST_CHUNK)):
                 values[rows] = feature.encode(inputs.take(rows).dense())
-            yield NumericBlock.unscaled(values, start)
+            yield replace(NumericBlock.unscaled(values, start), is_derived=True)
 
     def substitute(self, values: Mapping[Name, Array], others: Callable[[Feature], Array]) -> Array:
         if values.keys().isdisjoint(self.columns):
@@ -132,6 +140,23 @@ def beside(values: Array, constant: Any, dtype: Any = None) -> Array:
     xp = namespace(values)
     array = xp.asarray(constant, dtype=dtype or xp.float64)
     return array if xp is np else array.to(values.device, non_blocking=True)
+
+
+def check_whole_number(value: Any, name: str, *, least: int) -> int:
+    """Check an argument of a basis. The most is what a saved file can hold."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value < 2**31:
+        raise ModelingError(f"{name} is a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def warn_of_new(table: Table, rows: Array, message: str) -> None:
+    """Warn of what training never had in these rows. Blank rows get one warning, and not one for each column."""
+    blank = table.blank_rows()
+    if len(table.names) == 1 or np.any(rows & ~blank):
+        warn(message)
+    else:
+        note = f"{blank.sum():,} of {len(table):,} rows are blank. Each feature counts as missing there."
+        table.remember("warned of blank rows", lambda: warn(note))
 
 
 def assigned_table(name: Name, values: Any, rows: int) -> Table:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays import chunks, tiles
-from ..columns import Array
+from ..columns import Array, filled_in
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -27,6 +27,9 @@ class NumericBlock:
     mean: Array
     scale: Array
     positions: Array
+    holes: Array | None = None  # where `values` were filled in
+    are_flags: bool = False  # they only say where another block has holes
+    is_derived: bool = False  # computed by a basis, and so not the user's values
 
     @classmethod
     def unscaled(cls, values: Array, start: int = 0) -> "NumericBlock":
@@ -52,19 +55,42 @@ class NumericBlock:
 
 @dataclass(frozen=True, eq=False)
 class CategoricalBlock:
-    """Row i has a 1 in encoded column `start + codes[i]`, or only zeros where its code is -1."""
+    """Row i has a 1 in encoded column `start + codes[i]`, or the entries `unseen` where its code is -1."""
 
     codes: Array
     count: int
     start: int
+    unseen: Array
 
     def add_product(self, weights: Array, total: Array) -> None:
         """Add this block's share of `design @ weights` to `total`."""
         own = weights[self.start : self.start + self.count]
-        total += np.concatenate([own, np.zeros_like(own[:1])])[self.codes]
+        total += np.concatenate([own, (self.unseen @ own)[None]])[self.codes]
+
+    def patterns(self) -> "csr_array":
+        """List the encoded rows: first that of the code -1, and then that of each level."""
+        from scipy.sparse import csr_array, eye_array, vstack
+
+        return vstack([csr_array(self.unseen[None]), eye_array(self.count)], format="csr")
 
 
-Block: TypeAlias = NumericBlock | CategoricalBlock
+@dataclass(frozen=True, eq=False)
+class SparseBlock:
+    """The encoded columns from `start` on are those of a sparse matrix."""
+
+    matrix: "csr_array"
+    start: int
+
+    @property
+    def positions(self) -> Array:
+        return self.start + np.arange(self.matrix.shape[1])
+
+    def add_product(self, weights: Array, total: Array) -> None:
+        """Add this block's share of `design @ weights` to `total`."""
+        total += self.matrix @ weights[self.start : self.start + self.matrix.shape[1]]
+
+
+Block: TypeAlias = NumericBlock | CategoricalBlock | SparseBlock
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,24 +107,38 @@ class Design:
     shape: tuple[int, int]
     numeric: tuple[NumericBlock, ...]
     categorical: tuple[CategoricalBlock, ...]
+    matrices: tuple[SparseBlock, ...] = ()
 
     @classmethod
     def of(cls, shape: tuple[int, int], blocks: Sequence[Block]) -> "Design":
         numeric = sorted((b for b in blocks if isinstance(b, NumericBlock)), key=lambda b: b.positions[0])
-        return cls(shape, tuple(numeric), tuple(b for b in blocks if isinstance(b, CategoricalBlock)))
+        categorical = tuple(b for b in blocks if isinstance(b, CategoricalBlock))
+        return cls(shape, tuple(numeric), categorical, tuple(b for b in blocks if isinstance(b, SparseBlock)))
+
+    @classmethod
+    def of_matrix(cls, matrix: "csr_array") -> "Design":
+        return cls.of(matrix.shape, [SparseBlock(matrix, 0)])
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def take(self, rows: slice | Array) -> "Design":
         """Select rows: as views for a slice, and as copies for an array of positions."""
-        numeric = tuple(replace(block, values=block.values[rows]) for block in self.numeric)
+        numeric = tuple(
+            replace(
+                block, values=block.values[rows], holes=None if block.holes is None else block.holes[rows]
+            )
+            for block in self.numeric
+        )
         categorical = tuple(replace(block, codes=block.codes[rows]) for block in self.categorical)
-        length = len(numeric[0].values if numeric else categorical[0].codes)
-        return Design((length, self.shape[1]), numeric, categorical)
+        matrices = tuple(replace(block, matrix=block.matrix[rows]) for block in self.matrices)
+        length = len(np.broadcast_to(False, len(self))[rows])
+        return Design((length, self.shape[1]), numeric, categorical, matrices)
 
     def dense(self, dtype: DTypeLike = np.float64) -> Array:
         """The matrix itself. Scaling is done in float64 whatever the dtype."""
+        if self.matrices:
+            return filled_in(self.sparse().astype(dtype))
         length, width = self.shape
         matrix = np.zeros(self.shape, dtype)
         places = [_as_slice(block.positions) for block in self.numeric]
@@ -109,22 +149,50 @@ class Design:
         starts = np.arange(length) * width
         for hot in self.categorical:
             cells = starts + (hot.start + hot.codes)
-            matrix.reshape(-1)[cells if hot.codes.min(initial=0) >= 0 else cells[hot.codes >= 0]] = 1
+            if hot.codes.min(initial=0) < 0:
+                matrix[hot.codes < 0, hot.start : hot.start + hot.count] = hot.unseen
+                cells = cells[hot.codes >= 0]
+            matrix.reshape(-1)[cells] = 1
         return matrix
 
     def sparse(self) -> "csr_array":
         """The matrix in compressed rows, with sorted indices and no stored zeros."""
-        from scipy.sparse import csr_array, hstack
+        parts = [(block.encoded(), block.positions) for block in self.numeric]
+        parts += [
+            (hot.patterns()[hot.codes + 1], hot.start + np.arange(hot.count)) for hot in self.categorical
+        ]
+        return _side_by_side(parts + [(block.matrix, block.positions) for block in self.matrices])
 
-        parts = [csr_array(block.encoded()) for block in self.numeric]
-        places = [block.positions for block in self.numeric]
-        for hot in self.categorical:
-            rows = np.flatnonzero(hot.codes >= 0)
-            parts.append(csr_array((np.ones(len(rows)), (rows, hot.codes[rows])), (len(self), hot.count)))
-            places.append(hot.start + np.arange(hot.count))
-        matrix = hstack(parts, format="csr")
-        matrix.indices[:] = np.concatenate(places)[matrix.indices]
-        return csr_array((matrix.data, matrix.indices, matrix.indptr), self.shape).sorted_indices()
+    def native_columns(self) -> list[tuple[int, int]]:
+        """Describe each column of `native`: its first encoded position, and its count of levels or else 0."""
+        numbers = [block.positions for block in self.numeric if not block.are_flags]
+        numbers += [block.positions for block in self.matrices]
+        found = [(first, 0) for positions in numbers for first in positions.tolist()]
+        return sorted(found + [(hot.start, hot.count) for hot in self.categorical])
+
+    def native(self) -> "Array | csr_array":
+        """Give the columns as trees take them: numbers in their own units, codes for levels, and NaN for holes."""
+        parts = [
+            (
+                block.values if block.holes is None else np.where(block.holes, np.nan, block.values),
+                block.positions,
+            )
+            for block in self.numeric
+            if not block.are_flags
+        ]
+        parts += [
+            (np.where(hot.codes < 0, np.nan, hot.codes)[:, None], np.array([hot.start]))
+            for hot in self.categorical
+        ]
+        parts += [(block.matrix, block.positions) for block in self.matrices]
+        firsts = np.sort(np.concatenate([positions for _, positions in parts]))
+        parts = [(values, np.searchsorted(firsts, positions)) for values, positions in parts]
+        if self.matrices:
+            return _side_by_side([(values.astype(float, copy=False), places) for values, places in parts])
+        matrix = np.empty((len(self), len(firsts)), order="F")
+        for values, places in parts:
+            matrix[:, _as_slice(places)] = values
+        return matrix
 
     def __matmul__(self, weights: Array) -> Array:
         """The product with weights of shape `(p,)` or `(p, k)`, in float64."""
@@ -134,11 +202,21 @@ class Design:
                 f"cannot multiply a design of shape {self.shape} by weights of shape {weights.shape}"
             )
         total = np.zeros((self.shape[0], *weights.shape[1:]))
-        for block in self.numeric:
-            block.add_product(weights, total)
-        for hot in self.categorical:
-            hot.add_product(weights, total)
+        for blocks in (self.numeric, self.categorical, self.matrices):
+            for block in blocks:
+                block.add_product(weights, total)
         return total
+
+
+def _side_by_side(parts: list[tuple[Any, Array]]) -> "csr_array":
+    """Join matrices, each with the positions of its columns, into a sparse one with sorted indices."""
+    from scipy.sparse import csr_array, hstack
+
+    if len(parts) == 1 and isinstance(parts[0][0], csr_array):
+        return parts[0][0]
+    matrix = hstack([csr_array(part) for part, _ in parts], format="csr")
+    matrix.indices[:] = np.concatenate([positions for _, positions in parts])[matrix.indices]
+    return csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape).sorted_indices()
 
 
 def _as_slice(positions: Array) -> slice | Array:

@@ -1,21 +1,24 @@
 """The encoder behind `features`: fitted once on training rows, then applied to any table."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from cslmodel._codecs import listed, record
 from cslmodel._errors import DataError, listing, suggestion
 
-from .. import suspect_columns
-from ..columns import Level, Levels, Name, Numbers
+from ..columns import Array, Level, Name
 from ..table import Table
 from .base import FEATURES, Assigned, Basis, Derived, Feature, design_of, placed
+from .choice import chosen_columns, plain_features
 from .design import Design
+from .missing import Missing
 from .one_hot import OneHot
 from .scaled import Scaled
+from .sparse import SparseColumns
 
 
 @dataclass(frozen=True)
@@ -42,19 +45,11 @@ class Encoder:
         basis: Basis | None = None,
     ) -> "Encoder":
         """Learn the features of these rows, and of no others in their source."""
-        names = _chosen(table, columns, exclude)
-        fitted: dict[Name, Feature] = {
-            name: OneHot.fit(table, name) for name in names if isinstance(table.column(name), Levels)
-        }
-        numeric = [name for name in names if name not in fitted]
-        fitted |= {each.column: each for each in Scaled.fit(table, numeric, standardize)}
-        for name in names if columns is None else ():  # a column that the user listed is there on purpose
-            column = table.column(name)
-            if isinstance(column, Numbers):
-                suspect_columns.check_not_row_numbers(name, column.values, alone=len(names) == 1)
-            elif isinstance(column, Levels):
-                suspect_columns.check_not_all_distinct(name, column)
-        plain = [fitted[name] for name in names]
+        names = chosen_columns(table, columns, exclude)
+        if not (plain := plain_features(table, names, standardize, swept=columns is None)):
+            raise DataError(
+                f"features has no column left: the table has {listing(table.names)}. Exclude fewer, or add some."
+            )
         return cls(tuple(plain if basis is None else basis.features(table, plain)))
 
     @cached_property
@@ -77,17 +72,25 @@ class Encoder:
         return any(feature.is_adaptive for feature in self.features)
 
     @cached_property
+    def is_sparse(self) -> bool:
+        return any(isinstance(each, SparseColumns) for each in self.features)
+
+    @cached_property
     def levels(self) -> dict[Name, tuple[Level, ...]]:
-        """The encoded levels of each column of labels."""
-        return {each.column: each.levels for each in self._plain if isinstance(each, OneHot)}
+        """The levels of each column of labels that has them all encoded, and so none pooled."""
+        return {
+            each.column: each.levels for each in self.plain if isinstance(each, OneHot) and not each.pools
+        }
 
     @cached_property
     def shapes(self) -> dict[Name, tuple[int, ...]]:
         """The shape of a row's value in each column of numbers."""
-        return {each.column: each.shape for each in self._plain if isinstance(each, Scaled)}
+        sparse = {each.column: (each.count,) for each in self.plain if isinstance(each, SparseColumns)}
+        return {each.column: each.shape for each in self.plain if isinstance(each, Scaled)} | sparse
 
     @property
-    def _plain(self) -> list[Feature]:
+    def plain(self) -> list[Feature]:
+        """The features that read the table, as against those derived from them."""
         return [each for feature in self.features for each in feature.plain]
 
     def reading(self, column: Name) -> list[tuple[Feature, slice]]:
@@ -102,15 +105,43 @@ class Encoder:
     def places(self) -> list[tuple[Feature, slice]]:
         return [(each, slice(start, start + each.width)) for each, start in placed(self.features)]
 
+    def positions(self, name: Name) -> list[int]:
+        """Find the encoded positions of all the features of a column, or of the one feature with this name."""
+        if name in self.columns:
+            return [index for _, place in self.reading(name) for index in range(place.start, place.stop)]
+        if name not in self.names:
+            raise DataError(
+                f"{name!r} is not among the features. {suggestion(name, [*self.columns, *self.names])}"
+            )
+        return [self.names.index(name)]
+
+    def monotone(self, column: Name) -> list[int]:
+        """Find the encoded positions whose weights, if none is negative, make a score rise with this column."""
+        reading = [(each, place) for each, place in self.reading(column) if not isinstance(each, Missing)]
+        self.check_single_numbers(column, "no score is monotone in it. Name a column of single numbers")
+        if not all(each.is_increasing for each, _ in reading):
+            raise DataError(
+                f"a score on this basis cannot be kept monotone in {column!r}. Use Splines(), or no basis."
+            )
+        return [index for _, place in reading for index in range(place.start, place.stop)]
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """What was subtracted from each encoded column, and what it was then divided by."""
+        mean, scale = np.zeros(self.width), np.ones(self.width)
+        for feature, place in self.places:
+            if isinstance(feature, Scaled):
+                mean[place], scale[place] = feature.mean, feature.scale
+        return mean, scale
+
     def place(self, feature: Feature) -> slice:
         return self.places[self.features.index(feature)][1]
 
-    def check_computable(self, column: Name) -> None:
-        """Refuse to put a number that a model computes into a column of labels or of arrays."""
-        if column in self.levels or math.prod(self.shapes.get(column, ())) != 1:
+    def check_single_numbers(self, column: Name, use: str) -> None:
+        """Refuse a column of labels or of arrays, for a use that needs one number in each row."""
+        if column not in self.shapes or math.prod(self.shapes[column]) != 1:
             raise DataError(
-                f"column {column!r} holds {'labels' if column in self.levels else 'arrays'}, so it cannot take a "
-                "number computed by a model. Assign it a fixed value or another column."
+                f"column {column!r} holds {'arrays' if column in self.shapes else 'labels'}, so {use}."
             )
 
     def encode(self, table: Table, assigned: Assigned | None = None) -> Design:
@@ -127,23 +158,3 @@ def _repeats_no_column(features: Sequence[Feature]) -> bool:
 ENCODER = record(
     Encoder, features=listed(FEATURES.codec).where(_repeats_no_column, "it lists no column, or one twice")
 )
-
-
-def _chosen(table: Table, columns: Sequence[Name] | None, exclude: Sequence[Name]) -> list[Name]:
-    table.require(exclude)
-    excluded = set(exclude)
-    names = [name for name in (table.names if columns is None else columns) if name not in excluded]
-    table.require(names)
-    if not len(table):
-        raise DataError("there are no rows to fit the features on. Pass more rows.")
-    if not names:
-        raise DataError(
-            f"features has no column left: the table has {listing(table.names)}. Exclude fewer, or add some."
-        )
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise DataError(f"features lists {listing(repeated)} more than once. List each column once.")
-    everything = frozenset(table.names)
-    for name in names if columns is None else ():
-        suspect_columns.check_not_duplicate(name, everything)
-    return names

@@ -3,57 +3,77 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from cslmodel._atoms.arrays import Array
-from cslmodel._codecs import FINITE, NAME, SHAPE, expect, listed, optional
+from cslmodel._atoms.arrays import Array, namespace
+from cslmodel._codecs import COUNT, FINITE, NAME, SHAPE, expect, listed, optional
 from cslmodel._errors import DataError
 
 from ..columns import Name, Numbers, Stored
 from ..table import Table
-from .base import FEATURES, Assigned, Feature, assigned_table, beside
+from .base import FEATURES, Assigned, Feature, assigned_table, beside, warn_of_new
 from .design import NumericBlock
-from .standardising import standardised
+from .standardising import check_scalable, moments
 
 _SCALE = optional(FINITE.where(lambda scale: scale > 0, "a scale is not positive")).converted(
     lambda scale: None if math.isinf(scale) else scale, lambda scale: scale or math.inf
 )
-_FIELDS = {"column": NAME, "shape": SHAPE, "mean": listed(FINITE), "scale": listed(_SCALE)}
+_FIELDS = {
+    "column": NAME,
+    "shape": SHAPE,
+    "mean": listed(FINITE),
+    "scale": listed(_SCALE),
+    "fill": listed(FINITE).omitting(()),
+    "holes": listed(COUNT).omitting(()),
+}
 
 
 @FEATURES.member("number", **_FIELDS)
 @dataclass(frozen=True)
 class Scaled(Feature):
-    """A number or a flattened array, encoded as `(value - mean) / scale`. The scale may be infinite."""
+    """A number or a flattened array, encoded as `(value - mean) / scale`. The scale may be infinite.
+
+    Attributes:
+        fill: What a hole counts as, which is the training mean. Empty where that is `mean` itself.
+        holes: The entries that had holes in training.
+    """
 
     column: Name
     shape: tuple[int, ...]
     mean: tuple[float, ...]
     scale: tuple[float, ...]
+    fill: tuple[float, ...] = ()
+    holes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        expect(len(self.mean) == len(self.scale) == self.width, "the means and scales do not fit the shape")
+        sizes = {len(self.mean), len(self.scale), len(self.fill or self.mean)}
+        expect(sizes == {self.width}, "the means and scales do not fit the shape")
 
     @staticmethod
     def fit(table: Table, names: Sequence[Name], standardize: bool) -> Iterator["Scaled"]:
         """Fit several columns at once, since those of one frame are read in one pass."""
-        varying = []
         for name in names:
-            if not (width := math.prod(table.shape(name))):
+            if not math.prod(table.shape(name)):
                 raise DataError(
                     f"column {name!r} holds empty arrays. Leave it out with features(exclude=...)."
                 )
-            if (is_boolean := _is_boolean(table, name)) or not standardize:
-                yield (Boolean if is_boolean else Scaled)(
-                    name, table.shape(name), (0.0,) * width, (1.0,) * width
-                )
+        unscaled = {name for name in names if not standardize or _is_boolean(table, name)}
+        # An array on disk has no holes to fill, so it is not read for its mean alone.
+        unread = {name for name in unscaled if isinstance(table.column(name), Stored)}
+        found = {name: rest for name, *rest in moments(table, [name for name in names if name not in unread])}
+        for name in names:
+            shape, (mean, scale, holes) = table.shape(name), found.get(name, (np.zeros(0),) * 3)
+            entries = tuple(np.flatnonzero(holes).tolist())
+            if name in unscaled:
+                kind, width = Boolean if _is_boolean(table, name) else Scaled, math.prod(shape)
+                fill = tuple(np.nan_to_num(mean, posinf=0, neginf=0).tolist())
+                yield kind(name, shape, (0.0,) * width, (1.0,) * width, fill, entries)
             else:
-                varying.append(name)
-        for name, mean, scale in standardised(table, varying):
-            yield Scaled(name, table.shape(name), tuple(mean.tolist()), tuple(scale.tolist()))
+                check_scalable(name, scale)
+                yield Scaled(name, shape, tuple(mean.tolist()), tuple(scale.tolist()), (), entries)
 
     @property
     def columns(self) -> tuple[Name, ...]:
@@ -64,12 +84,15 @@ class Scaled(Feature):
         return math.prod(self.shape)
 
     def names(self) -> list[str]:
-        if not self.shape:
-            return [str(self.column)]
-        return [f"{self.column}[{', '.join(map(str, index))}]" for index in np.ndindex(self.shape)]
+        return entry_names(self.column, self.shape)
+
+    @property
+    def is_increasing(self) -> bool:
+        return True
 
     def encode(self, values: Array) -> Array:
-        return (values - beside(values, self._moments[0])) / beside(values, self._moments[1])
+        mean, scale, fill = beside(values, self._moments)
+        return (namespace(values).where(values != values, fill, values) - mean) / scale
 
     @classmethod
     def blocks(
@@ -87,15 +110,24 @@ class Scaled(Feature):
         ]
         for run, values in table.blocks(read) + given:
             features, starts = zip(*(places[name] for name in run), strict=True)
-            mean, scale = np.hstack([each._moments for each in features])
+            mean, scale, fill = np.hstack([each._moments for each in features])
+            holes = None
+            if any(name not in assigned and table.has_holes(name) for name in run):
+                holes = np.isnan(values)
+                values = np.where(holes, fill, values)
+                for feature, own in zip(features, np.hsplit(holes.any(axis=0), len(run)), strict=True):
+                    if not set(np.flatnonzero(own).tolist()) <= set(feature.holes):
+                        table.root.remember(
+                            ("new holes", feature.column), partial(_warn_of_holes, feature, table)
+                        )
             yield NumericBlock(
-                values, mean, scale, np.add.outer(starts, np.arange(features[0].width)).ravel()
+                values, mean, scale, np.add.outer(starts, np.arange(features[0].width)).ravel(), holes
             )
 
     def check(self, table: Table) -> None:
         """Refuse a column that is of another kind than in training."""
         if table.is_text(self.column):
-            levels = table.root.labels(self.column)[1]
+            levels = table.levels(self.column).levels
             odd = next((level for level in levels if not str(level).isdecimal()), levels[0])
             raise DataError(
                 f"column {self.column!r} held {self._content} in training, but now holds text, such as "
@@ -112,7 +144,7 @@ class Scaled(Feature):
 
     @cached_property
     def _moments(self) -> Array:
-        return np.array([self.mean, self.scale])
+        return np.array([self.mean, self.scale, self.fill or self.mean])
 
 
 @FEATURES.member("boolean", **_FIELDS)
@@ -125,18 +157,38 @@ class Boolean(Scaled):
         super().check(table)
         if isinstance(table.column(self.column), Stored):
             return
-        values = table.root.numbers(self.column)
-        if values.dtype != bool and (others := values[(values != 0) & (values != 1)]).size:
+        values = table.root.unchecked(self.column)
+        if (
+            values.dtype != bool
+            and (others := values[(values != 0) & (values != 1) & (values == values)]).size
+        ):
             raise DataError(
                 f"column {self.column!r} held booleans in training, but now holds {others[0]}. "
                 "Use True and False, or 1 and 0."
             )
 
 
+def entry_names(column: Name, shape: tuple[int, ...]) -> list[str]:
+    if not shape:
+        return [str(column)]
+    return [f"{column}[{', '.join(map(str, index))}]" for index in np.ndindex(shape)]
+
+
+def _warn_of_holes(feature: Scaled, table: Table) -> None:
+    rows = table.root.holes(feature.column).reshape(len(table.root), -1).max(axis=1)
+    fill = f"{(feature.fill or feature.mean)[0]:.6g}" if feature.width == 1 else "its entry's training mean"
+    warn_of_new(
+        table.root,
+        rows,
+        f"column {feature.column!r} has missing values in {rows.sum():,} of {len(rows):,} rows, where training "
+        f"had none. Each counts as {fill}.",
+    )
+
+
 def _is_boolean(table: Table, name: Name) -> bool:
     column = table.column(name)
     values = column.values if isinstance(column, Numbers) else table.take(slice(1)).unchecked(name)
-    return values.dtype == bool
+    return values.dtype == bool or (isinstance(column, Numbers) and column.are_booleans)
 
 
 def _assigned_numbers(feature: Scaled, value: Any, rows: int) -> Array:

@@ -48,7 +48,10 @@ def joined(left: str, sense: str, right: str, per_row: bool, condition: str | No
 def encoding_text(encoding: ops.Encoding) -> str:
     chosen = "all columns" if encoding.columns is None else ", ".join(map(str, encoding.columns))
     left_out = f" but {', '.join(map(str, encoding.exclude))}" if encoding.exclude else ""
-    return _shorten(f"{chosen}{left_out}, encoded{'' if encoding.standardize else ' without scaling'}", 300)
+    manner = " without scaling" * (not encoding.standardize) + (
+        f" by {encoding.basis}" if encoding.basis else ""
+    )
+    return _shorten(f"{chosen}{left_out}, encoded{manner}", 300)
 
 
 def texts(roots: Sequence[Node]) -> list[str]:

@@ -84,6 +84,8 @@ def _totals(trained: Trained) -> dict[Node, int]:
     def follows(node: Node) -> bool:
         if isinstance(node.op, ops.Call):
             return node.op.model.linear and follows(node.args[0])
+        if isinstance(node.op, ops.IsIn):  # an encoder keeps the share of each level
+            return follows(node.args[0])
         return isinstance(node.op, ops.Features) or (
             isinstance(node.op, ops.Column) and node.op.name in encoded
         )

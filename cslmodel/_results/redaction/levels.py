@@ -12,7 +12,7 @@ from cslmodel._language.distributions import declarations
 
 def redacted_memory(memory: Memory, statement: Statement) -> Memory:
     """Keep the levels that are encoded, grouped by, named in the problem or common, and count the others."""
-    whole = {column for encoder in memory.encoders.values() for column in encoder.columns}
+    whole = {column for encoder in memory.encoders.values() for column in encoder.levels}
     whole |= {key.op.name for keys in memory.groups for key in keys if isinstance(key.op, ops.Column)}
     units = {draws.unit for draws in declarations(statement.roots).values()}
     # A near spelling of a named level stays, or new rows that have it would be refused as misspelt.

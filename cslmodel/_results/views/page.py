@@ -137,7 +137,8 @@ def _features_text(encoding: Encoding, trained: Trained) -> str:
     """The columns that were found, since "all but the label" does not tell a reviewer what the model reads."""
     columns = [str(name) for name in trained.memory.encoders[encoding].columns]
     listed = ", ".join(first(columns, _MOST_COLUMNS, "and {} more"))
-    return f" encodes {wording.counted(len(columns), 'column')}{'' if encoding.standardize else ', unscaled'}: {listed}"
+    manner = ", unscaled" * (not encoding.standardize) + (f", by {encoding.basis}" if encoding.basis else "")
+    return f" encodes {wording.counted(len(columns), 'column')}{manner}: {listed}"
 
 
 def _held_out(certificate: Report | None, stored: bool) -> list[Markup]:

@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import nn
 
 from cslmodel._compiler.program import Program
+from cslmodel._data import Design
 from cslmodel._errors import BackendError
 from cslmodel._evaluation.values import dense, operands
 from cslmodel._language import ops
@@ -63,7 +65,10 @@ def table_digest(program: Program, skipped: Collection[str] = ()) -> str:
         # A data set may augment its arrays at random, so those are left to a checkpoint's probe.
         if not (table.lazy and binding.shapes[each]):
             for rows in binding.chunks([each]):
-                values = dense(binding.inputs([each], rows)[0])
+                values = binding.inputs([each], rows)[0]
+                if isinstance(values, Design) and values.matrices:
+                    values = np.concatenate(scipy.sparse.find(values.sparse()))
+                values = dense(values)
                 text = values.dtype == object
                 digest.update(
                     repr(values.tolist()).encode() if text else np.asarray(values, np.float32).tobytes()

@@ -102,9 +102,10 @@ def _raw_inputs(estimator: Estimator, batch: Batch) -> dict[str, Tensor]:
 
 
 def _input_units(inputs: Tensor) -> Tensor:
-    columns = inputs.reshape(len(inputs), -1).double()
+    columns = (inputs if inputs.is_sparse else inputs.reshape(len(inputs), -1)).double()
     # Zeros are left out, or a rare indicator would look like a small number.
-    sizes = (columns.square().sum(0) / columns.count_nonzero(0)).sqrt()
+    squares, counts = (each.sum(0).to_dense() for each in (columns * columns, columns.sign().abs()))
+    sizes = (squares / counts).sqrt()
     return torch.where((sizes < _ORDINARY_INPUTS[0]) | (sizes > _ORDINARY_INPUTS[1]), 1 / sizes, 1)
 
 

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor, nn
 
@@ -91,7 +92,15 @@ class Probe:
             columns, start = [each for each in read.get(name, ()) if not table.is_text(each)], 0
             for piece in table.pieces():
                 for column in columns:
-                    values = as_tensor(piece.unchecked(column), torch.float64)
+                    is_sparse = table.is_sparse(column)
+                    cells = (
+                        np.column_stack(scipy.sparse.find(piece.matrix(column)))
+                        if is_sparse
+                        else piece.unchecked(column)
+                    )
+                    values = as_tensor(
+                        np.nan_to_num(cells) if table.has_holes(column) else cells, torch.float64
+                    )
                     found[f"{kind}: the column {column!r} of {name!r} differs"] += _sketch(values, start)
                 start += len(piece)
         return dict(found)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import torch
 from torch import nn
 
@@ -199,10 +200,9 @@ def _joined(statement: Statement, name: str, tables: Sequence[Table]) -> Table:
                 "Pad every episode to one length, and add a mask column."
             )
         first = tables[0].column(key)
-        if not isinstance(first, Levels) or not (first.is_text or first.declared):
-            return np.concatenate([table.numbers(key) for table in tables])
-        labelled = (table.labels(key) for table in tables)
-        values = np.concatenate([np.array(levels, dtype=object)[codes] for codes, levels in labelled])
-        return pd.Categorical(values) if first.declared else values
+        if tables[0].is_sparse(key):
+            return scipy.sparse.vstack([table.matrix(key) for table in tables])
+        values = np.concatenate([table.values(key) for table in tables])
+        return pd.Categorical(values) if isinstance(first, Levels) and first.declared else values
 
     return as_table({key: column(key) for key in tables[0].names})

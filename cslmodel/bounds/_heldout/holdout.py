@@ -14,9 +14,9 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Program
 from cslmodel._compiler.provenance import check_units, columns_in, dependence, fingerprints, units_of
 from cslmodel._compiler.trained import Trained
-from cslmodel._data import Fingerprint, Table, as_table, digest, share_rows
+from cslmodel._data import Fingerprint, Table, digest, share_rows
 from cslmodel._errors import DataError
-from cslmodel._evaluation.fitting import is_sampler, sources
+from cslmodel._evaluation.fitting import is_sampler, sample, sources
 from cslmodel._language.distributions import declarations
 from cslmodel._language.models import differentiable
 from cslmodel._language.nodes import Node
@@ -56,7 +56,7 @@ class Holdout:
         """Take the tables that the roots read, if they played no part in training. A sampler is drawn from once."""
         written = [*trained.statement.all_roots, *roots]
         tables = {
-            name: _drawn(trained, name, source) if is_sampler(source) else as_table(source)
+            name: _drawn(trained, name, source) if is_sampler(source) else sample(source)
             for name, source in sources(data, roots).items()
         }
         draws = declarations(written, data)

@@ -173,13 +173,8 @@ class RowLagrangian:
     def _columns(self) -> tuple[dict[ops.Name, Array], list[str]]:
         """The columns that are read, and an unused name for each part's weights."""
         roots = [each for part in self._parts for each in part.form.means]
-        columns = {}
-        for name in self._binding.memory.columns_read(roots)[self._distribution]:
-            if self._table.is_text(name):
-                codes, levels = self._table.labels(name)
-                columns[name] = np.array(levels, dtype=object)[codes]
-            else:
-                columns[name] = self._table.numbers(name)
+        read = self._binding.memory.columns_read(roots)[self._distribution]
+        columns = {name: self._table.values(name) for name in read}
         stem = "weight" + "_" * max((len(str(name)) for name in columns), default=0)
         return columns, [f"{stem}{index}" for index in range(len(self._parts))]
 

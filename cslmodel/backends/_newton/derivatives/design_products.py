@@ -16,10 +16,13 @@ from cslmodel._data import CategoricalBlock, Design, NumericBlock
 from cslmodel._data.features.usual import usual_sizes
 
 from ..arrays import Array, Indices, Matrix, compact, dense
+from .unformed import Product
 
 Rows: TypeAlias = slice | Indices
 
 _COPIED_CELLS = 2_000_000  # up to 16 MB, one encoded copy is worth its faster products
+#: Up to so many columns, a sparse matrix has its Gram matrix formed and factorised, in about a tenth of a second.
+_MOST_FORMED = 1500
 _MANY_LEVELS = 200  # from here a column's patterns are sparse, and its block of the Hessian is kept diagonal
 _BUNDLE_CELLS = 512  # keeps the cross table of two bundles in cache
 _DENSE_TABLE = 1 << 18  # cells; a larger cross table is mostly empty, and is kept sparse
@@ -50,6 +53,8 @@ class Bundle:
     codes: Indices
     patterns: Matrix
     positions: Indices
+    #: The patterns are a sparse matrix's rows, too wide for their Gram matrix to be formed.
+    is_wide: bool = False
 
     @property
     def count(self) -> int:
@@ -71,10 +76,18 @@ class Columns:
         self._copy: Array | None = None
         if self.length * len(self._numeric) <= _COPIED_CELLS:
             self._copy = self._numbers(slice(None))
-        self._bundles = _bundles(design.categorical)
+        self._matrices = [
+            Bundle(np.arange(self.length), each.matrix, each.positions, each.matrix.shape[1] > _MOST_FORMED)
+            for each in design.matrices
+        ]
+        self._bundles = _bundles(design.categorical) + self._matrices
+        #: How many entries the sparse matrices store, and whether any is too wide for a Gram matrix.
+        self.stored = sum(each.patterns.nnz for each in self._matrices)
+        self.is_wide = any(each.is_wide for each in self._matrices)
         self.numeric_width, self.bundle_count = len(self._numeric), len(self._bundles)
         large = (np.arange(b.count) + b.start for b in design.categorical if b.count >= _MANY_LEVELS)
-        self.many_levels = np.concatenate([np.zeros(0, np.intp), *large])
+        wide = (each.positions for each in self._matrices if each.is_wide)
+        self.many_levels = np.concatenate([np.zeros(0, np.intp), *large, *wide])
 
     @classmethod
     def of_array(cls, values: Array, *, intercept: bool) -> "Columns":
@@ -133,12 +146,17 @@ class Columns:
             if same:
                 yield Block(other._numeric, bundle.positions, mixed.T)
                 totals = np.bincount(codes, weights, bundle.count)
-                yield Block(
-                    bundle.positions, bundle.positions, (bundle.patterns.T * totals) @ bundle.patterns
-                )
+                if bundle.is_wide:
+                    own = Product(bundle.patterns, sparse.diags_array(totals), bundle.patterns)
+                else:
+                    own = (bundle.patterns.T * totals) @ bundle.patterns
+                yield Block(bundle.positions, bundle.positions, own)
             for partner in self._bundles[index + 1 :] if same else other._bundles:
                 table = _cross_table(codes, bundle.count, partner.codes[rows], partner.count, weights)
-                crossed = bundle.patterns.T @ table @ partner.patterns
+                if bundle.is_wide and partner.is_wide:
+                    crossed = Product(bundle.patterns, sparse.csr_array(table), partner.patterns)
+                else:
+                    crossed = bundle.patterns.T @ table @ partner.patterns
                 yield Block(bundle.positions, partner.positions, crossed)
                 if same:
                     yield Block(partner.positions, bundle.positions, crossed.T)
@@ -157,6 +175,12 @@ class Columns:
             self.length >= 2 * _SAMPLED_ROWS and not sizes.all()
         ):  # the sample may have missed a column's few entries
             sizes[self._numeric] = np.sqrt(self._mean_squares(slice(None)))
+        for each in self._matrices:
+            columns, squares = each.patterns.indices, each.patterns.data**2
+            counts = np.bincount(columns, squares > 0, len(each.positions))
+            sizes[each.positions] = np.sqrt(
+                np.bincount(columns, squares, len(counts)) / np.maximum(counts, 1)
+            )
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
@@ -166,12 +190,19 @@ class Columns:
         for block in self._blocks:
             if not _is_ones(block):
                 sizes[block.positions] = usual_sizes(block.values, block.mean) / block.scale
+        for each in self._matrices:  # a column has too few entries for a median, so its least stands for them
+            least, entries = np.full(len(each.positions), np.inf), np.abs(each.patterns.data)
+            np.minimum.at(least, each.patterns.indices, np.where(entries > 0, entries, np.inf))
+            sizes[each.positions] = np.where(np.isfinite(least), least, 1.0)
         return np.where(sizes > 0, sizes, 1.0)
 
     @property
     def is_measured(self) -> Array:
         """Which columns are numbers, and not levels or the intercept."""
-        return np.isin(np.arange(self.width), self._numeric[: self.numeric_width - self.has_intercept])
+        numbers = self._numeric[: self.numeric_width - self.has_intercept]
+        return np.isin(
+            np.arange(self.width), np.concatenate([numbers, *(b.positions for b in self._matrices)])
+        )
 
     def gross_product(self, weights: Array) -> Array:
         """The size of `product` if no term cancelled another, centring included, which sets each row's rounding."""
@@ -183,7 +214,7 @@ class Columns:
                 total[part] += np.abs(block.values[part]) @ scaled
             total += np.abs(block.mean) @ scaled
         for bundle in self._bundles:
-            total += (bundle.patterns @ weights[bundle.positions]).take(bundle.codes)
+            total += (abs(bundle.patterns) @ weights[bundle.positions]).take(bundle.codes)
         return total
 
     def _mean_squares(self, rows: slice) -> Array:
@@ -310,13 +341,17 @@ def _bundles(blocks: Sequence[CategoricalBlock]) -> list[Bundle]:
     """Merge columns while few combinations of their levels occur: a Gram matrix costs a pass for each pair."""
     bundles: list[Bundle] = []
     for block in sorted(blocks, key=lambda block: block.count):
-        count = block.count + 1  # code 0 is a level unseen in training, whose pattern is all zeros
+        count = block.count + 1  # code 0 is a level unseen in training
         codes = np.add(block.codes, 1, dtype=np.intp)
         positions = np.arange(block.start, block.start + block.count)
         if count > _MANY_LEVELS:
-            bundles.append(Bundle(codes, compact(sparse.eye_array(count, block.count, k=-1)), positions))
+            # The unseen level's pattern is dense, so it is left out unless a row has it.
+            patterns = (
+                block.patterns() if codes.min(initial=1) == 0 else sparse.eye_array(count, block.count, k=-1)
+            )
+            bundles.append(Bundle(codes, compact(patterns), positions))
             continue
-        patterns = np.eye(count, block.count, k=-1)
+        patterns = np.vstack([block.unseen, np.eye(block.count)])
         if bundles and len(bundles[-1].positions) < _MANY_LEVELS:
             last = bundles[-1]
             joint = last.codes * count + codes

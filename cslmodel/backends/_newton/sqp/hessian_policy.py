@@ -46,7 +46,7 @@ class Costs:
 
 def estimate_costs(system: System) -> Costs:
     """The coefficients are nanoseconds for each row, entry or product on one core. Only their ratios matter."""
-    one_pass, grams, share = 5e5, 0.0, 0.0
+    one_pass, grams, share, is_wide = 5e5, 0.0, 0.0, False
     is_level = np.zeros(system.forms.shape[1], dtype=bool)
     for stage in system.stages:
         if not isinstance(stage, Means):
@@ -54,7 +54,8 @@ def estimate_costs(system: System) -> Costs:
         for score in stage.scores:
             columns = score.columns
             numbers, bundles = columns.numeric_width, columns.bundle_count
-            one_pass += stage.length * (25 + 0.9 * numbers + 4 * bundles)
+            one_pass += stage.length * (25 + 0.9 * numbers + 4 * bundles) + 2 * columns.stored
+            is_wide |= columns.is_wide
             by_code = 1.5 * bundles * (bundles + numbers)
             grams += stage.length * (len(stage.scores) + 1) / 2 * (0.028 * numbers**2 + 2 * numbers + by_code)
             # A sample would miss rare levels, whose products are cheap anyway.
@@ -74,6 +75,10 @@ def estimate_costs(system: System) -> Costs:
     factorisation = (
         3e3 * system.size + 0.03 * system.size * crowded**2 if is_sparse else 0.012 * system.size**3
     )
+    if (
+        is_wide and is_sparse
+    ):  # nothing is factorised, and an old Hessian takes as long to solve with as a new one
+        return Costs(one_pass, 0.0, 0.0, 1.0, is_sparse)
     share = max(share, one_pass / (3 * grams)) if grams else 1.0
     return Costs(one_pass, grams, factorisation, share if share < 0.5 else 1.0, is_sparse)
 

@@ -12,6 +12,7 @@ from cslmodel._errors import BackendError
 from ..arrays import Array, Matrix, dense
 from ..derivatives.design_products import Block
 from ..derivatives.system import Point
+from ..derivatives.unformed import Product, Unformed
 
 Solver: TypeAlias = Callable[[Array], Array]  # multiplies each row of a matrix by the inverse Hessian
 
@@ -41,10 +42,13 @@ def assemble(point: Point, blocks: Iterable[Block], *, as_sparse: bool) -> Hessi
         touched[block.rows] = True
     places = np.cumsum(touched) - 1
     placed = [Block(places[block.rows], places[block.columns], block.entries) for block in blocks]
-    whole = sum_blocks(placed, int(places[-1]) + 1, as_sparse=as_sparse)
     inner = size + np.flatnonzero(touched[size:])
     if not len(inner):
-        return Hessian(whole)
+        return Hessian(sum_blocks(placed, size, as_sparse=as_sparse))
+    own = [block for block in placed if max(block.rows.max(), block.columns.max()) < size]
+    products = [block for block in own if as_sparse and isinstance(block.entries, Product)]
+    rest = [_formed(block) for block in placed if not any(block is each for each in products)]
+    whole = sum_blocks(rest, size + len(inner), as_sparse=as_sparse)
     picks = np.zeros((len(inner), len(point.z)))
     picks[np.arange(len(inner)), inner] = 1.0
     gradients = point.adjoints(picks)[:, :size]
@@ -54,20 +58,34 @@ def assemble(point: Point, blocks: Iterable[Block], *, as_sparse: bool) -> Hessi
         return Hessian(whole[:size, :size] + half + half.T)
     identity = np.eye(len(inner))
     paired = np.block([[core, identity], [identity, np.zeros_like(core)]])
-    return Hessian(whole[:size, :size], np.vstack([gradients, mixed]), paired)
+    matrix = Unformed(whole[:size, :size], products) if products else whole[:size, :size]
+    return Hessian(matrix, np.vstack([gradients, mixed]), paired)
 
 
 def sum_blocks(blocks: Iterable[Block], size: int, *, as_sparse: bool) -> Matrix:
-    return _sparse_sum(blocks, size) if as_sparse else _dense_sum(blocks, size)
+    if not as_sparse:
+        return _dense_sum(map(_formed, blocks), size)
+    blocks = list(blocks)
+    explicit = _sparse_sum([block for block in blocks if not isinstance(block.entries, Product)], size)
+    products = [block for block in blocks if isinstance(block.entries, Product)]
+    return Unformed(explicit, products) if products else explicit
 
 
-def factorise(hessian: Hessian, damping: Array, *, convex: bool) -> Solver:
-    """A solver for the Hessian plus a positive diagonal, made positive definite if it is not."""
+def factorise(hessian: Hessian, damping: Array, *, convex: bool, exact: bool = False) -> Solver:
+    """A solver for the Hessian plus a positive diagonal, made positive definite if it is not.
+
+    One that is too large to form is solved by iteration: roughly or, for a proof, `exact`ly or else as NaN.
+    """
     diagonal = np.abs(hessian.matrix.diagonal()) + damping
     if not np.isfinite(diagonal).all():
         raise _breakdown("a second derivative is not finite")
     scaling = 1.0 / np.sqrt(diagonal)
-    if isinstance(hessian.matrix, np.ndarray):
+    if isinstance(hessian.matrix, Unformed):
+        inner, scaling = (
+            hessian.matrix.solver(damping + _JITTER * diagonal, exact=exact),
+            np.ones(len(scaling)),
+        )
+    elif isinstance(hessian.matrix, np.ndarray):
         scaled = hessian.matrix * scaling
         scaled *= scaling[:, None]
         inner = _dense_solver(scaled, damping / diagonal, convex)
@@ -81,7 +99,8 @@ def factorise(hessian: Hessian, damping: Array, *, convex: bool) -> Solver:
     if hessian.factors is None or hessian.core is None:
         return solve
     # The Woodbury identity, on factors scaled to one length so that its small system is well conditioned.
-    solved = solve(hessian.factors)
+    if not np.isfinite(solved := solve(hessian.factors)).all():
+        return lambda rows: np.full_like(rows, np.nan)
     lengths = np.sqrt(np.abs(np.einsum("ij,ij->i", solved, hessian.factors)))
     kept = np.flatnonzero(lengths)
     factors, solved = (rows[kept] / lengths[kept, None] for rows in (hessian.factors, solved))
@@ -131,6 +150,10 @@ def _breakdown(cause: str) -> BackendError:
         f"The backend 'newton' broke down, as {cause}. Look for extreme values in the data, keep the "
         "arguments of log, sqrt and / away from 0, or use backend='auto'."
     )
+
+
+def _formed(block: Block) -> Block:
+    return block._replace(entries=block.entries.formed()) if isinstance(block.entries, Product) else block
 
 
 def _dense_sum(blocks: Iterable[Block], size: int) -> Array:

@@ -108,7 +108,7 @@ def _cancelling_step(
             for block in stage.hessian(evaluation, weights, sampling)
         ]
         hessian = assemble(point, blocks, as_sparse=costs.is_sparse)
-        solve = factorise(hessian, damping, convex=True)
+        solve = factorise(hessian, damping, convex=True, exact=True)
         added = damping_of(hessian, damping)
         step, left = np.zeros_like(gradient), gradient
         # Damping, and rounding in the Hessian, may hold up part of the gradient. Only curvature counts.

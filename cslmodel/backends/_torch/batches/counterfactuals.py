@@ -54,6 +54,8 @@ def _choice(call: Node, reached: Sequence[Node], encoders: Mapping[ops.Encoding,
     # A user's module may mix its rows, as BatchNorm does, and another distribution may have other levels.
     if call.op.model.user_code or not isinstance(read, ops.Features):
         return None
+    if encoders[read.encoding].is_sparse:
+        return None  # a sparse tensor has no columns to pick
     if read.assigned or read.distribution != read.encoding.source:
         return None
     for feature, place in encoders[read.encoding].places:

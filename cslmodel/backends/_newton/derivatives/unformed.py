@@ -1,0 +1,95 @@
+"""Gram matrices of wide sparse data, which are never formed: they would be far larger than the data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array, Indices, Matrix
+
+#: Conjugate gradients stop at this residual, relative to the start. A proof needs all that rounding allows. A step
+#: gains little from more than a few digits, since its Hessian is that of the last point.
+_EXACT, _ROUGH = 1e-11, 1e-2
+_DRIFT = 100
+#: Either is enough for a condition number of about 1e4, once the columns are scaled.
+_MOST_EXACT, _MOST_ROUGH = 2000, 300
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """The matrix `left.T @ middle @ right` of three sparse ones."""
+
+    left: Matrix
+    middle: Matrix
+    right: Matrix
+
+    @property
+    def T(self) -> "Product":
+        return Product(self.right, self.middle.T, self.left)
+
+    def formed(self) -> Matrix:
+        return self.left.T @ (self.middle @ self.right)
+
+
+@dataclass(frozen=True, eq=False)
+class Unformed:
+    """A symmetric matrix: a sparse part, plus products that each lie at the crossing of some rows and columns."""
+
+    explicit: Matrix
+    products: Sequence[tuple[Indices, Indices, Product]]
+
+    def diagonal(self) -> Array:
+        total = self.explicit.diagonal()
+        for rows, columns, each in self.products:
+            if np.array_equal(rows, columns):
+                total[rows] += each.left.multiply(each.middle @ each.right).sum(axis=0)
+        return total
+
+    def solver(self, damping: Array, *, exact: bool) -> Callable[[Array], Array]:
+        """Solve with the matrix plus a diagonal. An `exact` solver gives NaN where it cannot be exact."""
+        diagonal = np.abs(self.diagonal()) + damping
+        parts = [
+            (_as_slice(rows), _as_slice(columns), each.left.T, each.middle, each.right)
+            for rows, columns, each in self.products
+        ]
+
+        def times(vector: Array) -> Array:
+            total = self.explicit @ vector + damping * vector
+            for rows, columns, transposed, middle, right in parts:
+                total[rows] += transposed @ (middle @ (right @ vector[columns]))
+            return total
+
+        return lambda rows: np.array(
+            [_conjugate_gradients(times, row, diagonal, exact=exact) for row in rows]
+        ).reshape(rows.shape)
+
+
+def _conjugate_gradients(
+    times: Callable[[Array], Array], target: Array, diagonal: Array, *, exact: bool
+) -> Array:
+    """Unlike SciPy's, these stop at negative curvature, and measure the residual free of the columns' units."""
+    found, residual = np.zeros_like(target), target.copy()
+    direction = residual / diagonal
+    size = float(residual @ direction)
+    enough = size * (_EXACT if exact else _ROUGH) ** 2
+    for _ in range(_MOST_EXACT if exact else _MOST_ROUGH):
+        if size <= enough:
+            # The residual is only ever updated, and in a badly conditioned system it drifts from the true one.
+            if exact and not np.sum((target - times(found)) ** 2 / diagonal) <= _DRIFT**2 * enough:
+                break
+            return found
+        image = times(direction)
+        if not (curvature := float(direction @ image)) > 0:
+            break
+        found += size / curvature * direction
+        residual -= size / curvature * image
+        scaled = residual / diagonal
+        size, before = float(residual @ scaled), size
+        direction = scaled + size / before * direction
+    if exact:
+        return np.full_like(target, np.nan)
+    return found if found.any() else target / diagonal
+
+
+def _as_slice(positions: Indices) -> slice | Indices:
+    return slice(positions[0], positions[-1] + 1) if np.all(np.diff(positions) == 1) else positions
