@@ -4,11 +4,12 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from scipy.stats import beta, norm
+from scipy.stats import beta
 
 import cslmodel as csl
 from cslmodel import E, P, highest, lowest
-from cslmodel.bounds._intervals.means import disc_radius
+from cslmodel._atoms import ANYTHING
+from cslmodel.bounds._intervals.two_rates import axis, upper_bound
 
 D = csl.Distribution()
 hit, group = D["hit"] > 0, D["group"]
@@ -38,9 +39,10 @@ def lower(events, rows, level):
     return beta.ppf(level, events, rows - events + 1)
 
 
-def arc(level):
-    angles = np.linspace(0, np.pi / 2, 129)
-    return norm.sf(disc_radius(level) * np.cos(angles[:-1])), norm.sf(disc_radius(level) * np.sin(angles[1:]))
+def exact(function, one, other, level):
+    """The bound on one pair, which test_two_rates.py checks."""
+    with np.errstate(all="ignore"):
+        return upper_bound(function, axis(*one, True, level), axis(*other, False, level), ANYTHING)
 
 
 @pytest.mark.parametrize(
@@ -58,10 +60,9 @@ def arc(level):
 def test_every_ordered_pair_is_bounded_at_delta_and_the_other_side_shares_it(solution, statistic, compare):
     groups = GROUPS | {"a": (600, 1000)}
     row, pairs = only(solution, statistic >= 0, groups), list(permutations(groups.values(), 2))
-    (one, other), (few, fewer) = arc(0.05), arc(0.05 / 6)
     assert row.estimate == pytest.approx(compare(0.46, 0.6))
-    assert row.lower == pytest.approx(min(compare(lower(*a, one), upper(*b, other)).min() for a, b in pairs))
-    assert row.upper == pytest.approx(min(compare(upper(*a, few), lower(*b, fewer)).max() for a, b in pairs))
+    assert row.lower == pytest.approx(-max(exact(lambda b, a: -compare(a, b), *pair, 0.05) for pair in pairs))
+    assert row.upper == pytest.approx(min(exact(compare, *pair, 0.05 / 6) for pair in pairs))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,7 @@ def test_a_claim_about_every_group_has_all_of_delta_and_one_about_some_group_sha
 
 def test_an_extreme_beside_other_means_is_bounded_group_by_group(solution):
     row = only(solution, lowest(rates) >= 0.8 * P[hit])
-    assert row.lower == pytest.approx(lower(24, 50, 0.025) - 0.8 * upper(984, 2050, 0.025))
+    assert row.lower == pytest.approx(only(solution, P[hit].given(group == "c") >= 0.8 * P[hit]).lower)
     pairwise = only(solution, lowest(rates) >= 0.8 * highest(rates)).lower
     assert only(solution, rates >= 0.8 * highest(rates)).lower == pytest.approx(pairwise)
 

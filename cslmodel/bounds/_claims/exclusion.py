@@ -1,4 +1,4 @@
-"""Which sets of rows provably share no row. The proof reads the conditions, never a sample."""
+"""Which sets of rows share no row, or lie one within another. The proof reads the conditions, never a sample."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -7,6 +7,7 @@ from itertools import product
 
 from cslmodel._atoms import And, AsEvent, Compare, Not, Or
 from cslmodel._language import ops
+from cslmodel._language.conditions import conjuncts
 from cslmodel._language.nodes import Node, number
 
 # An event, and whether it is asserted or denied.
@@ -28,6 +29,15 @@ def are_exclusive(a: Scope, b: Scope) -> bool:
     if a.keys and a.keys == b.keys and a.group != b.group:
         return True
     return any(_contradict(*pair) for pair in product(_clauses(a.condition), _clauses(b.condition)))
+
+
+def is_within(part: Scope, whole: Scope) -> bool:
+    """Whether every row of one scope lies in the other."""
+    return (
+        part.distribution == whole.distribution
+        and (not whole.keys or (part.keys, part.group) == (whole.keys, whole.group))
+        and set(conjuncts(whole.condition)) <= set(conjuncts(part.condition))
+    )
 
 
 def _clauses(condition: Node | None) -> Iterator[Clause]:

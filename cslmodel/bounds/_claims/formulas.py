@@ -4,19 +4,38 @@ A *side* is +1 for an upper bound and -1 for a lower one. Every choice of method
 made from the formula's structure alone, never from the values, so none of them costs any probability.
 """
 
+import enum
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from cslmodel._atoms import Atom, Curvature, Facts, Interval
+from cslmodel._atoms import ANYTHING, Atom, Curvature, Divide, Facts, Interval
 
+from .._intervals import two_rates
 from .._intervals.gaffke import Floats
-from .._intervals.means import Evidence, disc_levels
+from .._intervals.means import Evidence, Rate, disc_levels
 from .._intervals.methods import Credit
-from .exclusion import Scope
+from .._intervals.part_and_whole import PartAndWhole
+from .exclusion import Scope, is_within
+
+#: The corners of the unit square, moved just inside it so that a ratio has a value at each.
+_CORNERS = np.array([[1e-9, 1e-9, 1 - 1e-9, 1 - 1e-9], [1e-9, 1 - 1e-9, 1e-9, 1 - 1e-9]])
+
+
+class Joint(enum.Enum):
+    """The ways to combine what is known of several means, from the tightest to the widest."""
+
+    ALONE = Credit("")
+    TWO_RATES = Credit("Buehler")
+    PART_AND_WHOLE = Credit(
+        "Buehler-Stouffer",
+        "The bound on a group against the whole is this project's own derivation, and is not peer reviewed.",
+    )
+    DISC = Credit("disc")
+    UNION = Credit("union")
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,7 @@ class Rule:
 
 
 Boxes = Mapping["Mean", Interval]
+Points = Mapping["Mean", Floats]
 
 
 class Formula:
@@ -63,23 +83,50 @@ class Formula:
     def _value(self) -> float:
         raise NotImplementedError
 
-    def joint_method(self, rule: Rule) -> str:
-        """Name the way in which the bounds on the means are combined; empty where there is only one mean."""
-        if len(self.directions) < 2:
-            return ""
-        first, second, *others = self.directions
-        fits = not others and all(trend and mean.suits_disc for mean, trend in self.directions.items())
-        return "disc" if fits and rule.are_independent(first.scope, second.scope) else "union"
+    def at(self, points: Points) -> Floats:
+        """Evaluate the formula where its means take these values, which broadcast; NaN if they do not decide it."""
+        return np.array(math.nan)
 
-    def bound(self, side: int, level: float, rule: Rule) -> float:
-        """A number that the population's value passes, on this side, with probability at most `level`."""
-        if self.joint_method(rule) == "disc":
-            levels = disc_levels(level)
-            ends = {
-                mean: mean.ends(side * trend, levels, rule)[::order]
-                for (mean, trend), order in zip(self.directions.items(), (1, -1), strict=True)
-            }
-            return self._over_staircase(side, ends)
+    def joint(self, rule: Rule) -> Joint:
+        """Choose how the bounds on the means are combined."""
+        if len(self.directions) < 2:
+            return Joint.ALONE
+        first, second, *others = self.directions
+        if others or not all(trend and mean.suits_disc for mean, trend in self.directions.items()):
+            return Joint.UNION
+        if self._nesting:
+            return Joint.PART_AND_WHOLE
+        if not rule.are_independent(first.scope, second.scope):
+            return Joint.UNION
+        return Joint.TWO_RATES if first.rate and second.rate and self._is_total else Joint.DISC
+
+    def bound(self, side: int, level: float, rule: Rule, window: Interval = ANYTHING) -> float:
+        """Find a number that the population's value passes, on this side, with probability at most `level`.
+
+        A caller that takes the largest or the least of several bounds gives the `window` in which this one would
+        matter. Outside it the bound is still valid, but may be loose and so quicker to find.
+        """
+        key = side, level, rule.approximate, window
+        if key not in self._bounds:
+            self._bounds[key] = self._bound(side, level, rule, window)
+        return self._bounds[key]
+
+    @cached_property
+    def _bounds(self) -> dict[tuple[int, float, bool, Interval], float]:
+        return {}
+
+    def _bound(self, side: int, level: float, rule: Rule, window: Interval) -> float:
+        match self.joint(rule):
+            case Joint.TWO_RATES | Joint.PART_AND_WHOLE:
+                with np.errstate(all="ignore"):
+                    return side * self._of_rates(side, level, rule, window.scaled(side))
+            case Joint.DISC:
+                levels = disc_levels(level)
+                ends = {
+                    mean: mean.ends(side * trend, levels, rule)[::order]
+                    for (mean, trend), order in zip(self.directions.items(), (1, -1), strict=True)
+                }
+                return self._over_staircase(side, ends)
         shares = sum(1 if trend else 2 for trend in self.directions.values())
         boxes = {}
         for mean, trend in self.directions.items():
@@ -99,6 +146,47 @@ class Formula:
         )
         return side * max(side * edge(self.enclosure(boxes), side) for boxes in steps)
 
+    def _of_rates(self, side: int, level: float, rule: Rule, window: Interval) -> float:
+        """Bound the side times a formula of two rates from above."""
+        first, second, multiple = self._nesting or (*self.directions, None)
+        assert first.rate and second.rate
+        one, other = first.rate.tally, second.rate.tally
+        rises = [side * self.directions[mean] > 0 for mean in (first, second)]
+
+        def signed(a: Floats, b: Floats) -> Floats:
+            return side * self.at({first: a, second: b})
+
+        if self._nesting:
+            nested = PartAndWhole(
+                signed, multiple, rises[1], one, (other[0] - one[0], other[1] - one[1]), level
+            )
+            if rule.approximate:
+                return two_rates.normal_bound(nested.value, [one, nested.rest, nested.sizes], level)
+            return nested.upper_bound(window)
+        if rule.approximate:
+            return two_rates.normal_bound(signed, [one, other], level)
+        axes = two_rates.axis(*one, rises[0], level), two_rates.axis(*other, rises[1], level)
+        return two_rates.upper_bound(signed, *axes, window)
+
+    @cached_property
+    def _is_total(self) -> bool:
+        """Whether a monotone formula of two rates has a value for all rates between 0 and 1."""
+        with np.errstate(all="ignore"):
+            return not np.isnan(self.at(dict(zip(self.directions, _CORNERS, strict=True)))).any()
+
+    @cached_property
+    def _nesting(self) -> "tuple[Mean, Mean, float | None] | None":
+        """A group's rate, that of a whole which contains it, and the `multiple` with which they are compared."""
+        for part, whole in (list(self.directions), list(self.directions)[::-1]):
+            is_shared = part.rate and whole.rate and part.rate.event == whole.rate.event
+            if is_shared and is_within(part.scope, whole.scope) and self._is_total:
+                return next(((part, whole, multiple) for multiple in self._multiples(part, whole)), None)
+        return None
+
+    def _multiples(self, part: "Mean", whole: "Mean") -> Iterator[float | None]:
+        """Yield c if the formula is a function of part - c whole with c > 0, and None if it is one of their ratio."""
+        yield from ()
+
 
 def edge(interval: Interval, side: int) -> float:
     return interval.high if side > 0 else interval.low
@@ -117,6 +205,10 @@ class Mean(Formula):
     def suits_disc(self) -> bool:
         return self.evidence.suits_disc
 
+    @property
+    def rate(self) -> Rate | None:
+        return self.evidence if isinstance(self.evidence, Rate) else None
+
     def ends(self, side: int, levels: Floats, rule: Rule) -> Floats:
         key = (side, rule.approximate, levels.tobytes())
         if key not in self._ends:
@@ -127,8 +219,11 @@ class Mean(Formula):
     def box(self, low: float, high: float) -> Interval:
         return Interval(max(low, self.evidence.low), min(high, self.evidence.high))
 
-    def bound(self, side: int, level: float, rule: Rule) -> float:
+    def _bound(self, side: int, level: float, rule: Rule, window: Interval) -> float:
         return float(self.ends(side, np.array([level]), rule)[0])
+
+    def at(self, points: Points) -> Floats:
+        return points[self]
 
     def _value(self) -> float:
         return self.evidence.mean
@@ -181,14 +276,25 @@ class Combination(Formula):
         ((factor, term),) = self.terms
         return term.tests(side * _sign(factor))
 
-    def joint_method(self, rule: Rule) -> str:
-        return self.terms[0][1].joint_method(rule) if len(self.terms) == 1 else super().joint_method(rule)
+    def at(self, points: Points) -> Floats:
+        return sum((factor * term.at(points) for factor, term in self.terms), np.array(float(self.constant)))
 
-    def bound(self, side: int, level: float, rule: Rule) -> float:
+    def joint(self, rule: Rule) -> Joint:
+        return self.terms[0][1].joint(rule) if len(self.terms) == 1 else super().joint(rule)
+
+    def _bound(self, side: int, level: float, rule: Rule, window: Interval) -> float:
         if len(self.terms) != 1:
-            return super().bound(side, level, rule)
+            return super()._bound(side, level, rule, window)
         ((factor, term),) = self.terms
-        return self.constant + factor * term.bound(side * _sign(factor), level, rule)
+        window = (window - Interval(self.constant, self.constant)).scaled(1 / factor) if factor else ANYTHING
+        return self.constant + factor * term.bound(side * _sign(factor), level, rule, window)
+
+    def _multiples(self, part: Mean, whole: Mean) -> Iterator[float | None]:
+        factors = {term: factor for factor, term in self.terms}
+        if len(self.terms) == 1:
+            yield from self.terms[0][1]._multiples(part, whole)
+        elif len(self.terms) == 2 and factors.get(part, 0) * factors.get(whole, 0) < 0:
+            yield -factors[whole] / factors[part]
 
     def _over_staircase(self, side: int, ends: Mapping[Mean, Floats]) -> float:
         if not all(isinstance(term, Mean) for _, term in self.terms):
@@ -212,6 +318,17 @@ class Applied(Formula):
 
     def enclosure(self, boxes: Boxes) -> Interval:
         return self.atom.range(self._facts(boxes))
+
+    def at(self, points: Points) -> Floats:
+        args = np.broadcast_arrays(*(arg.at(points) for arg in self.args))
+        return np.reshape(self.atom(*map(np.ravel, args)), args[0].shape).astype(float)
+
+    def _multiples(self, part: Mean, whole: Mean) -> Iterator[float | None]:
+        moving = [arg for arg in self.args if arg.directions]
+        if len(moving) == 1:
+            yield from moving[0]._multiples(part, whole)
+        elif isinstance(self.atom, Divide) and all(isinstance(unscaled(arg)[1], Mean) for arg in moving):
+            yield None
 
     def trends(self) -> Iterator[tuple[Mean, int]]:
         for arg, direction in zip(self.args, self.atom.directions(self._facts({})), strict=True):
@@ -238,15 +355,29 @@ class Largest(Formula):
     def tests(self, side: int) -> int:
         return super().tests(side) if side > 0 else sum(option.tests(side) for option in self.options)
 
-    def joint_method(self, rule: Rule) -> str:
-        return max(option.joint_method(rule) for option in self.options)
+    def at(self, points: Points) -> Floats:
+        return reduce(np.maximum, (option.at(points) for option in self.options))
 
-    def bound(self, side: int, level: float, rule: Rule) -> float:
-        share = level / max(self.tests(side), 1)
-        return max(
-            option.bound(side, level if side > 0 else share * max(option.tests(side), 1), rule)
-            for option in self.options
-        )
+    def joint(self, rule: Rule) -> Joint:
+        return max((option.joint(rule) for option in self.options), key=list(Joint).index)
+
+    def _bound(self, side: int, level: float, rule: Rule, window: Interval) -> float:
+        share, best = level / max(self.tests(side), 1), -math.inf
+        least = max(window.low, self.enclosure({}).low)
+        ranked = sorted(self.options, key=lambda each: each.estimate, reverse=True)
+        # A plan is for many more rows, and with those the largest option alone gives the lower bound.
+        for option in ranked[:1] if rule.approximate and side < 0 else ranked:
+            own = level if side > 0 else share * max(option.tests(side), 1)
+            best = max(best, option.bound(side, own, rule, Interval(max(least, best), window.high)))
+        return best
+
+
+def unscaled(formula: Formula) -> tuple[float, Formula]:
+    """Split a formula into a constant factor and what it multiplies."""
+    if isinstance(formula, Combination) and formula.constant == 0 and len(formula.terms) == 1:
+        factor, inner = unscaled(formula.terms[0][1])
+        return formula.terms[0][0] * factor, inner
+    return 1, formula
 
 
 def _sign(factor: float) -> int:

@@ -4,15 +4,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import permutations
 from operator import or_
 
 import numpy as np
 
 from cslmodel._atoms import Interval
 
+from .._intervals import two_rates
 from .._intervals.gaffke import Floats
-from .._intervals.means import disc_levels
-from .formulas import Boxes, Formula, Mean, Rule
+from .._intervals.means import arc_levels, disc_levels
+from .._planning import z_score
+from .formulas import Boxes, Formula, Joint, Mean, Rule
 
 #: A lower bound tries pairs among so many of the highest and the lowest groups. Any number is safe.
 _CANDIDATES = 8
@@ -20,7 +23,7 @@ _CANDIDATES = 8
 
 @dataclass(frozen=True, eq=False)
 class Pairs(Formula):
-    """The highest of two or more groups against the lowest: a maximum over ordered pairs, in linear time.
+    """The highest of two or more groups against the lowest: a maximum over ordered pairs.
 
     A pair of one group with itself is left out, since it is never above all the others.
     """
@@ -54,16 +57,23 @@ class Pairs(Formula):
     def tests(self, side: int) -> int:
         return 1 if side > 0 else len(self.groups) * (len(self.groups) - 1)
 
-    def joint_method(self, rule: Rule) -> str:
+    def joint(self, rule: Rule) -> Joint:
         means = [group for group in self.groups if isinstance(group, Mean) and group.suits_disc]
         # The scopes differ in their group alone, so one pair speaks for all.
-        fits = len(means) == len(self.groups) and rule.are_independent(means[0].scope, means[1].scope)
-        return "disc" if fits else "union"
+        if len(means) < len(self.groups) or not rule.are_independent(means[0].scope, means[1].scope):
+            return Joint.UNION
+        return Joint.TWO_RATES if all(mean.rate for mean in means) else Joint.DISC
 
-    def bound(self, side: int, level: float, rule: Rule) -> float:
+    def _bound(self, side: int, level: float, rule: Rule, window: Interval) -> float:
         level /= self.tests(side)
-        if self.joint_method(rule) == "disc":
-            means, levels = [group for group in self.groups if isinstance(group, Mean)], disc_levels(level)
+        joint = self.joint(rule)
+        if joint is Joint.TWO_RATES and not rule.approximate:
+            with np.errstate(all="ignore"):
+                return self._over_rates(side, level, window)
+        if joint is not Joint.UNION:
+            # An exact bound is planned as the normal one, which is the disc's with the radius of one mean.
+            levels = disc_levels(level) if joint is Joint.DISC else arc_levels(z_score(level))
+            means = [group for group in self.groups if isinstance(group, Mean)]
             high, low = (np.array([mean.ends(end, levels, rule) for mean in means]) for end in (side, -side))
         else:
             high, low = (
@@ -72,11 +82,28 @@ class Pairs(Formula):
             )
         with np.errstate(all="ignore"):
             widest = self._widest_pair(high, low[:, ::-1], side)
-        return max(side * math.inf if math.isnan(widest) else widest, self._least)
+        widest = side * math.inf if math.isnan(widest) else widest
+        return widest if rule.approximate else max(widest, self._least)  # a plan must see the whole width
 
     @cached_property
     def _least(self) -> float:
         return self.enclosure({}).low
+
+    def _over_rates(self, side: int, level: float, window: Interval) -> float:
+        """Take the largest exact bound over the pairs. The likeliest go first, so that the rest can stop early."""
+        tallies = [group.rate.tally for group in self.groups if isinstance(group, Mean) and group.rate]
+        highs, lows = ([two_rates.axis(*each, end > 0, level) for each in tallies] for end in (side, -side))
+
+        def signed(high: Floats, low: Floats) -> Floats:
+            return side * self.compare(high, low)
+
+        expected = side * two_rates.expected_bounds(signed, highs, lows)
+        pairs = sorted(permutations(range(len(tallies)), 2), key=expected.__getitem__, reverse=True)
+        best = self._least
+        for high, low in pairs if side > 0 else pairs[:_CANDIDATES]:
+            matters = Interval(max(window.low, best), window.high).scaled(side)
+            best = max(best, side * two_rates.upper_bound(signed, highs[high], lows[low], matters))
+        return best
 
     def _widest_pair(self, high: Floats, low: Floats, side: int) -> float:
         """The largest bound on group g against group h, for g != h; each array is groups by steps of the staircase."""

@@ -21,7 +21,7 @@ from cslmodel._language.nodes import Node, find, node, walk
 
 from .._report import Sense
 from .attacks import reachable_sides
-from .formulas import Applied, Combination, Formula, Largest, Within, edge
+from .formulas import Applied, Combination, Formula, Largest, Mean, Within, edge, unscaled
 from .pairs import Quotient, Spread
 from .ranges import Range
 
@@ -227,6 +227,9 @@ class Reader:
                 return ratio
         parts = tuple(self._formula(arg, place.group, place.entry) for arg in args)
         match op:
+            case atoms.Divide():
+                copies = len(self.groups(place.node)) if place.node.keys else 1
+                return _divided(*parts, choices=_MOST_CHOICES // copies)
             case atoms.Abs():
                 return _largest_size(parts)
             case atoms.Maximum():
@@ -282,6 +285,21 @@ def _negated(formula: Formula) -> Formula:
 def _extreme(options: Sequence[Formula], side: float) -> Formula:
     """The largest of the options if the side is positive, and otherwise the smallest."""
     return Largest(tuple(options)) if side > 0 else _negated(Largest(tuple(map(_negated, options))))
+
+
+def _divided(top: Formula, bottom: Formula, *, choices: int) -> Formula:
+    """Read a ratio. That of a mean and an extreme, neither ever negative, is the extreme of the groups' ratios."""
+    (above, one), (below, other) = unscaled(top), unscaled(bottom)
+    if min(top.enclosure({}).low, bottom.enclosure({}).low) >= 0 and below:
+        if isinstance(one, Largest) and isinstance(other, Mean) and len(one.options) <= choices:
+            return _extreme([_divided(_sum([each], above), bottom, choices=0) for each in one.options], above)
+        if isinstance(one, Mean) and isinstance(other, Largest) and len(other.options) <= choices:
+            groups = [_sum([each], below) for each in other.options]
+            if all(group.enclosure({}).low >= 0 for group in groups):
+                return _extreme([_divided(top, group, choices=0) for group in groups], -below)
+        if one is other and one.estimate:
+            return Combination(above / below)
+    return Applied(atoms.Divide(), (top, bottom))
 
 
 def _side(place: Place) -> int:

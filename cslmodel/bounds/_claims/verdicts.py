@@ -39,7 +39,7 @@ class Levels:
 def described(claim: Claim, rule: Rule) -> Row:
     """The row with all that is known before any bound is computed."""
     means = claim.formula.directions
-    names = [*sorted({mean.credit.name for mean in means}), claim.formula.joint_method(rule)]
+    names = [*sorted({mean.credit.name for mean in means}), claim.formula.joint(rule).value.name]
     return Row(
         name=claim.reader.name,
         group=claim.group,

@@ -156,7 +156,8 @@ def certificate(
             tolerance = TOLERANCE * (abs(claim.limit or 0) or 1)
         row = judged(claim, rule, selection.levels(name, delta, signed_rows), tolerance)
         rows.append(_as_always(row) if name in written and written[name].per_row else row)
-    credits = (mean.credit for claim in claims for mean in claim.formula.directions)
+    credits = [mean.credit for claim in claims for mean in claim.formula.directions]
+    credits += [claim.formula.joint(rule).value for claim in claims]
     notes = [_PROMISE, *dict.fromkeys(credit.note for credit in credits if credit.note)]
     return gathered(TITLE, delta, rows, [*held.assumptions, *_circumstances(trained, claims)], notes)
 

@@ -26,10 +26,12 @@ from .._claims.exclusion import Scope, are_exclusive
 from .._claims.formulas import Formula, Mean
 from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
-from .._intervals.means import Ratio, Sample
+from .._intervals.means import Rate, Ratio, Sample
 from .._intervals.methods import Method
 from .holdout import STREAM
 
+#: The exact bounds cost milliseconds for each group, or each pair. Among more groups the disc and the union serve.
+_MOST_EXACT_GROUPS = 100
 _APART = "estimated: No unit has rows in two of the groups that are compared, as none of these has."
 
 
@@ -187,8 +189,17 @@ class MeasuredReader(Reader):
                 self._apart[mean] = len(parts) == 1 or self.measurement.are_apart(parts, scope.distribution)
             evidence = replace(ratio, suits_disc=self._apart[mean] and not method.is_textbook)
             return Mean(evidence, scope, replace(method.for_means, name=f"{method.for_means.name} on units"))
-        credit = method.for_rates if len(terms) == 1 and mean.args[0].event else method.for_means
-        return Mean(Sample(values, span.low, span.high, method), scope, credit)
+        is_rate = len(terms) == 1 and mean.args[0].event
+        is_exact = is_rate and span == Interval(0, 1) and not method.is_textbook
+        if is_exact and len(self.measurement.partition(mean)) <= _MOST_EXACT_GROUPS:
+            return Mean(
+                Rate(values, 0, 1, method, (mean.args[0], terms[0][1].entry)), scope, method.for_rates
+            )
+        return Mean(
+            Sample(values, span.low, span.high, method),
+            scope,
+            method.for_rates if is_rate else method.for_means,
+        )
 
     def _ratio(
         self, scope: Scope, top: Floats, bottom: Floats, top_range: Interval, bottom_range: Interval

@@ -1,6 +1,7 @@
 """One-sided confidence bounds on a mean, and the disc on which two independent ones are combined."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Protocol
@@ -105,6 +106,19 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
+class Rate(Sample):
+    """Independent rows that each have an event or lack it. Functions of two such rates have exact bounds."""
+
+    #: It tells which rates are of the same event.
+    event: Hashable = None
+
+    @cached_property
+    def tally(self) -> tuple[int, int]:
+        """The events and the rows."""
+        return int(np.count_nonzero(self.values)), self.count
+
+
+@dataclass(frozen=True, eq=False)
 class Ratio:
     """E[a] / E[b] on the same rows, with b never negative: a weighted mean, or a mean over the rows of units.
 
@@ -200,6 +214,11 @@ def disc_levels(level: float) -> Floats:
     disc but for a chance `level`. Pair j is the outer corner of a step of a staircase that covers the disc.
     Hence a function that rises with both means is at most its largest value over the pairs of bounds.
     """
+    return arc_levels(disc_radius(level))
+
+
+def arc_levels(radius: float) -> Floats:
+    """Give the levels of a staircase that covers a quarter disc of this radius."""
     from scipy.special import ndtr
 
-    return ndtr(-disc_radius(level) * np.cos(np.linspace(0, math.pi / 2, _DISC_STEPS + 1)[:-1]))
+    return ndtr(-radius * np.cos(np.linspace(0, math.pi / 2, _DISC_STEPS + 1)[:-1]))
