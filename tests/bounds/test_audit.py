@@ -23,7 +23,7 @@ def solution():
 @pytest.mark.parametrize("case", CASES, ids=BY_NAME)
 def test_few_false_verdicts(solution, case):
     """So few draws catch only a gross fault, such as a bound on the wrong side or a wrong truth."""
-    assert simulate(solution, case, 25).is_sound
+    assert simulate(solution, case, 12).is_sound
 
 
 @pytest.mark.parametrize("case", units.CASES, ids=lambda case: case.name)

@@ -14,6 +14,8 @@ D, T = csl.Distribution(), csl.Distribution("target")
 hit, group, value = D["hit"] > 0, D["group"], D["value"]
 t = csl.Variable("t")
 first, second = (P[hit].given(group == level) for level in "ab")
+# The same numbers as means that are not known to be rates, which the disc and the union bound.
+share = E[csl.clip(D["hit"], 0, 1)]
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +106,7 @@ def test_precision_is_a_rate_among_the_flagged(solution):
 
 
 def test_a_difference_and_a_ratio_of_disjoint_groups(solution):
+    first, second = (share.given(group == level) for level in "ab")
     table = counts(a=(30, 100), b=(10, 80))
     difference = only(solution, table, first <= second)
     assert (difference.limit, difference.estimate) == (0, pytest.approx(0.175))
@@ -122,13 +125,13 @@ def test_a_denominator_that_may_be_zero_decides_nothing(solution):
 @pytest.mark.parametrize(
     ("one", "other", "method"),
     [
-        (group == "a", group != "a", "disc"),
-        (group.isin(["a", "b"]), group == "c", "disc"),
-        ((group == "a") & (value > 0), (value > 0) & (group == "b"), "disc"),
-        (group == "a", ~((group == "a") | (value > 5)), "disc"),
-        (group == "a", ~group.isin(["a", "b"]), "disc"),
-        (value < 3, value >= 3, "disc"),
-        (value <= 3, ~(value < 4), "disc"),
+        (group == "a", group != "a", "Buehler"),
+        (group.isin(["a", "b"]), group == "c", "Buehler"),
+        ((group == "a") & (value > 0), (value > 0) & (group == "b"), "Buehler"),
+        (group == "a", ~((group == "a") | (value > 5)), "Buehler"),
+        (group == "a", ~group.isin(["a", "b"]), "Buehler"),
+        (value < 3, value >= 3, "Buehler"),
+        (value <= 3, ~(value < 4), "Buehler"),
         (value <= 3, value >= 3, "union"),
         (~(value > 3), ~(value < 3), "union"),
         (group != "a", group != "b", "union"),
@@ -137,13 +140,13 @@ def test_a_denominator_that_may_be_zero_decides_nothing(solution):
         (group == "a", value > 100 - 75, "union"),  # disjoint in these rows, but not provably
     ],
 )
-def test_the_disc_needs_provably_exclusive_conditions(solution, one, other, method):
+def test_a_joint_bound_needs_provably_exclusive_conditions(solution, one, other, method):
     table = counts(a=(3, 10), b=(3, 10), c=(3, 10)) | {"value": np.arange(30.0)}
     assert only(solution, table, P[hit].given(one) <= P[hit].given(other)).method.endswith(method)
 
 
 def test_overlapping_means_share_delta(solution):
-    row = solution.certify(counts(a=(30, 100), b=(10, 80), c=(5, 20)), [P[hit].by(group) >= 0.8 * P[hit]])[
+    row = solution.certify(counts(a=(30, 100), b=(10, 80), c=(5, 20)), [share.by(group) >= 0.8 * share])[
         "c0", "a"
     ]
     assert row.lower == pytest.approx(lower(30, 100, 0.025) - 0.8 * upper(45, 200, 0.025))
@@ -152,7 +155,7 @@ def test_overlapping_means_share_delta(solution):
 def test_two_distributions(solution):
     shift = P[hit] - P[hit].on(T) <= 1
     assert only(solution, {D: counts(a=(30, 100)), T: counts(a=(10, 80))}, shift).upper == pytest.approx(
-        0.305118, abs=1e-6
+        0.275304, abs=1e-6
     )
     twice = counts(a=(30, 100))
     assert only(solution, {D: twice, T: twice}, shift).method.endswith("union")
@@ -160,7 +163,7 @@ def test_two_distributions(solution):
 
 def test_spread_is_the_widest_pair(solution):
     groups = {"a": (30, 100), "b": (2, 12), "c": (200, 400), "d": (10, 80)}
-    row = only(solution, counts(**groups), csl.spread(P[hit].by(group)) <= 0.6)
+    row = only(solution, counts(**groups), csl.spread(share.by(group)) <= 0.6)
     pairs = [(groups[a], groups[b]) for a in groups for b in groups if a != b]
     assert row.estimate == 0.375
     assert row.upper == pytest.approx(max(disc(np.subtract, *pair) for pair in pairs), abs=1e-5)
@@ -172,7 +175,7 @@ def test_abs_and_spread_agree_on_two_groups(solution):
     table = counts(a=(10, 80), b=(30, 100))
     two = csl.spread(P[hit].given(group.isin(["a", "b"])).by(group))
     report = solution.certify(table, [abs(first - second) <= 0.31, two <= 0.31, two >= 0.01])
-    assert report["c0"].upper == pytest.approx(0.305118, abs=1e-6) == report["c1"].upper
+    assert report["c0"].upper == pytest.approx(0.275304, abs=1e-6) == report["c1"].upper
     assert report["c0"].lower == pytest.approx(report["c1"].lower)
     assert report.verdict == "holds"
 

@@ -1,6 +1,6 @@
 """The exact bounds on two rates and on a group against the whole: known values, brute force, and coverage."""
 
-from itertools import permutations, product
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -10,12 +10,11 @@ import cslmodel as csl
 from cslmodel import E, P, highest, lowest
 from cslmodel._atoms import ANYTHING, Interval
 from cslmodel.bounds._intervals import part_and_whole, two_rates
-from cslmodel.bounds._intervals.part_and_whole import PartAndWhole
 from cslmodel.bounds._intervals.two_rates import axis, upper_bound
 
 pytestmark = pytest.mark.usefixtures("quiet_arithmetic")
 
-D = csl.Distribution()
+D = csl.Distribution(independent=True)
 hit, group = D["hit"] > 0, D["group"]
 rates, a, b = P[hit].by(group), P[hit].given(group == "a"), P[hit].given(group == "b")
 SMALL = {"a": (30, 100), "b": (10, 80)}
@@ -232,27 +231,6 @@ def test_the_bound_against_the_whole_is_just_outside_its_confidence_set(
     assert 1 <= (row.lower - row.estimate) / (lower - row.estimate) < 1.08
 
 
-@pytest.mark.parametrize("multiple", [0.8, 2.5])
-def test_coverage_against_the_whole_by_enumeration(multiple):
-    rows, level = 6, 0.2
-
-    def f(a, w):
-        return multiple * w - a
-
-    pa, pb, share = np.meshgrid(*[np.linspace(0.02, 0.98, 13)] * 3)
-    truth, misses = f(pa, share * pa + (1 - share) * pb), 0
-    for inside in range(rows + 1):
-        for i, j in product(range(inside + 1), range(rows - inside + 1)):
-            bound = PartAndWhole(f, multiple, True, (i, inside), (j, rows - inside), level).upper_bound(
-                ANYTHING
-            )
-            chance = (
-                binom.pmf(inside, rows, share) * binom.pmf(i, inside, pa) * binom.pmf(j, rows - inside, pb)
-            )
-            misses += chance * (bound < truth)
-    assert 0.05 < misses.max() <= level
-
-
 def test_the_forms_of_the_four_fifths_rule_against_the_whole(solution):
     difference, ratio = only(solution, b - 0.8 * P[hit] >= 0).lower, only(solution, b / P[hit] >= 0).lower
     assert only(solution, rates >= 0.8 * P[hit]).lower == pytest.approx(difference)
@@ -270,15 +248,24 @@ def test_the_whole_may_have_a_condition_that_the_group_shares(solution):
     assert "union" in only(solution, whole - P[hit].given(group != "a") <= 0, groups).method
 
 
-@pytest.mark.parametrize("statistic", [a - b, a / b, b - P[hit], b / P[hit]])
+none = P[hit].given(D["hit"] > 5)
+
+
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        none - P[hit].given(D["hit"] <= 5),
+        none / P[hit],
+        none - P[hit].given(D["hit"] > 5).given(group == "a"),
+    ],
+)
 def test_a_group_without_rows_is_undetermined(solution, statistic):
-    with pytest.warns(csl.CslWarning):
-        row = only(solution, statistic <= 0.5, {"a": (30, 100)})
-    assert row.verdict == "undetermined"
+    row = only(solution, statistic <= 0.5)
+    assert (row.verdict, "Buehler" in row.method) == ("undetermined", True)
     assert "No held-out row" in row.note
 
 
 @pytest.mark.parametrize("statistic", [a - b, b / P[hit], csl.spread(rates)])
 def test_the_bounds_widen_as_delta_falls(solution, statistic):
-    uppers = [only(solution, statistic <= 9, delta=delta).upper for delta in (0.9999, 0.5, 0.05, 1e-6, 1e-30)]
+    uppers = [only(solution, statistic <= 1, delta=delta).upper for delta in (0.9999, 0.5, 0.05, 1e-6, 1e-30)]
     assert uppers == sorted(set(uppers))

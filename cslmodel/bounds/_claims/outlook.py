@@ -25,7 +25,8 @@ class Outlook:
             )
 
         slow, wider = width(level, approximate=True), width(level / 2, approximate=True)
-        error = (wider - slow) / (z_score(level / 2) - z_score(level))
+        each = level / max(formula.tests(side), 1)
+        error = (wider - slow) / (z_score(each / 2) - z_score(each))
         return Outlook(max(slow, 0.0), max(width(level, approximate=False) - slow, 0.0), error)
 
     def width(self, growth: float = 1) -> float:

@@ -54,7 +54,7 @@ COARSE, MEDIUM, FINE = Resolution(16, 32), Resolution(4, 128), Resolution(1, mat
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One rate and its side of the box. If the function falls with the rate, the hits are the rows without the event."""
+    """One rate and its side of the box. Its hits are the events, or the other rows if the function falls with it."""
 
     events: int
     count: int
