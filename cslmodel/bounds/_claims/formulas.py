@@ -148,7 +148,8 @@ class Formula:
 
     def _of_rates(self, side: int, level: float, rule: Rule, window: Interval) -> float:
         """Bound the side times a formula of two rates from above."""
-        first, second, multiple = self._nesting or (*self.directions, None)
+        first, second = self.directions
+        first, second, multiple = self._nesting or (first, second, None)
         assert first.rate and second.rate
         one, other = first.rate.tally, second.rate.tally
         rises = [side * self.directions[mean] > 0 for mean in (first, second)]

@@ -92,7 +92,7 @@ class Axis:
         nats = -math.log(self.level * _LEFT_OUT)
         ends = self.chances[[0, -1]]
         reach = np.sqrt(2 * nats * self.count * ends * (1 - ends)) + 2 * nats / 3
-        first, last = np.clip(self.count * ends + [-1, 1] * reach, 0, self.count)
+        first, last = np.clip(self.count * ends + np.array([-1, 1]) * reach, 0, self.count)
         return np.arange(math.floor(first), math.ceil(last) + 1, dtype=float)
 
     def wilson(self, hits: Floats) -> Floats:
