@@ -12,14 +12,18 @@ from cslmodel._evaluation.values import floats, take
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.models import owners
-from cslmodel._language.nodes import Node, find, mean_parts, number
+from cslmodel._language.nodes import Node, find, mean_parts
 from cslmodel._language.printing.text import describe
+
+from .decisions import FEW, one_sided_decisions
 
 #: A mean of fewer rows has a standard error above a tenth of their deviation.
 _ENOUGH_ROWS = 100
 #: A network can learn several hundred rows by heart.
 _ENOUGH_FOR_A_NETWORK = 500
 _PROBE_ROWS = 16
+#: Of a constant's loss: a gain that is only the solver's tolerance, and one that a few rows can give by chance.
+_NO_GAIN, _SLIGHT_GAIN = 1e-4, 0.05
 
 
 def miss(name: str, comparison: Comparison, standing: Standing) -> str:
@@ -88,29 +92,34 @@ def like_a_constant(statement: Statement, evaluator: Evaluator) -> str | None:
     advice = "A constraint may leave no better choice; try a looser limit."
     for mean in means_in([statement.objective]):
         value, condition, keys = mean_parts(mean)
-        best = None if condition or keys or statement.maximize else _best_constant(value, evaluator.binding)
+        fit = None if condition or keys or statement.maximize else _best_constant(value, evaluator.binding)
+        if fit is None:
+            continue
+        (score, best), loss = fit, evaluator.summaries[mean].mean.item()
         if best == 0:
             return f"The target of {describe(mean, 100)} is the same in every training row, so a constant fits it."
-        if best and (loss := evaluator.summaries[mean].mean.item()) >= best * (1 - 1e-4):
+        figures = f"{describe(mean, 100)} is {loss:.4g}, and a constant gives {best:.4g}"
+        if loss >= best * (1 - _NO_GAIN):
+            return f"The model is no better than a constant: {figures}. {advice}"
+        is_slight = loss >= best * (1 - _SLIGHT_GAIN) and not (score.event or score.perturbed)
+        if is_slight and (share := _common_share(score, evaluator)) >= 1 - FEW:
             return (
-                f"The model is no better than a constant: {describe(mean, 100)} is {loss:.4g}, "
-                f"and a constant gives {best:.4g}. {advice}"
+                f"The model is no better than a constant, which it is in {share:.1%} of the training rows: "
+                f"{figures}. {advice}"
             )
-    rates = [root for root in statement.roots if root.distribution is None and root.stepped]
-    for each in find(rates, atoms.Compare):
-        decides = any(isinstance(arg.op, ops.Call) and arg.trainable for arg in each.args)
-        if decides and any(number(arg) is not None for arg in each.args) and not each.perturbed:
-            decisions = evaluator.rows([each])[0]
-            if decisions.min() == decisions.max():
-                return (
-                    f"The model's decisions are no better than a constant: {describe(each, 100)} is "
-                    f"{'true' if decisions.max() else 'false'} in every training row. {advice}"
-                )
-    return None
+    found = one_sided_decisions(statement, evaluator)
+    return found and f"The model's decisions are no better than a constant: {found}. {advice}"
 
 
-def _best_constant(loss: Node, binding: Binding) -> float | None:
-    """The least mean of a familiar loss over constant predictions."""
+def _common_share(score: Node, evaluator: Evaluator) -> float:
+    """The share of the rows that have the median score, to rounding."""
+    scores = evaluator.rows([score])[0]
+    scores = scores.reshape(len(scores), -1)
+    return float(np.isclose(scores, np.median(scores, axis=0), rtol=1e-9, atol=0).all(axis=1).mean())
+
+
+def _best_constant(loss: Node, binding: Binding) -> tuple[Node, float] | None:
+    """The prediction in a familiar loss, and the least mean of the loss over constant predictions."""
     op = loss.op
     residual = op == atoms.Power(2) or isinstance(op, atoms.Abs)
     wrong_class = isinstance(op, atoms.Not) and isinstance(loss.args[0].op, atoms.Top)
@@ -126,11 +135,11 @@ def _best_constant(loss: Node, binding: Binding) -> float | None:
         return None
     y = floats(binding.static(label))
     if residual:
-        return float(y.var() if isinstance(op, atoms.Power) else np.abs(y - np.median(y)).mean())
+        return score, float(y.var() if isinstance(op, atoms.Power) else np.abs(y - np.median(y)).mean())
     shares = (
         np.bincount(y.astype(int)) / len(y) if binding.shapes[score] else np.array([y.mean(), 1 - y.mean()])
     )
     if isinstance(op, atoms.CrossEntropy):
-        return float(-(shares[shares > 0] * np.log(shares[shares > 0])).sum())
+        return score, float(-(shares[shares > 0] * np.log(shares[shares > 0])).sum())
     error = float(1 - shares.max())
-    return min(2 * error, 1) if isinstance(op, atoms.Hinge) else error
+    return score, min(2 * error, 1) if isinstance(op, atoms.Hinge) else error
