@@ -221,9 +221,8 @@ def test_max_iter_and_the_callback_cover_every_round():
         assert len(solve(Minimize(E[loss]), limits, data, **options).history) == steps
 
 
-def test_a_few_clumps_of_tied_rows_seldom_end_in_one_decision_for_all():
-    constant = 0
-    for seed in range(20):
+def test_a_few_clumps_of_tied_rows_do_not_end_in_one_decision_for_all():
+    for seed in range(6):
         rng = np.random.default_rng(seed)
         groups = rng.integers(2, size=2000)
         x = 1.0 * (rng.normal(size=(2000, 4)) + 0.7 * groups[:, None] > 0.3)
@@ -231,5 +230,41 @@ def test_a_few_clumps_of_tied_rows_seldom_end_in_one_decision_for_all():
         with warnings.catch_warnings(action="ignore"):
             flags = solve(Minimize(E[loss]), [RATES["parity"][0] <= 0.02], data).predict(data)
         assert gap(flags, groups) <= 0.02
-        constant += flags.min() == flags.max()
-    assert constant <= 2  # steps on the sigmoids alone leave 5
+        assert flags.min() < flags.max()
+
+
+def test_a_group_of_seven_rows_does_not_force_one_decision_for_all():
+    data = sample()
+    data["group"][:7] = 2
+    data["x"] = np.column_stack([data["x"], data["group"] == 1, data["group"] == 2])
+    scores = logistic_scores(data)
+    for each in range(3):  # select four in seven of every group
+        scores[data["group"] == each] -= np.quantile(scores[data["group"] == each], 3 / 7)
+    assert gap(scores > 0, data["group"]) <= 0.02
+    solution = solve(Minimize(E[loss]), [RATES["parity"][0] <= 0.02], data)
+    assert counted("parity", solution.predict(data), data) <= 0.02
+    assert solution.value <= np.mean(np.logaddexp(0, scores) - data["y"] * scores)
+
+
+@pytest.mark.parametrize("mean, deviation", [(0, 1), (10, 1), (-1e6, 100), (1e-3, 1e-5)])
+def test_the_least_bound_on_most_rows_is_their_quantile(mean, deviation):
+    t, values = csl.Variable("t"), np.random.default_rng(0).normal(mean, deviation, 500)
+    solution = solve(Minimize(t), [P[D["d"] <= t] >= 0.95], {"d": values}, predict=None)
+    assert 0 <= solution.value - np.sort(values)[474] <= 1e-4 * deviation
+
+
+def test_value_at_risk():
+    rng, w = np.random.default_rng(0), csl.Variable("w", 6)
+    returns = np.linspace(0, 0.01, 6) + np.linspace(0.01, 0.06, 6) * rng.standard_t(5, (1000, 6))
+    limits = [csl.sum(w) == 1, w >= 0, P[D["r"] @ w < -0.03] <= 0.05]
+    solution = solve(Maximize(E[D["r"] @ w]), limits, {"r": returns}, predict=D["r"] @ w)
+    assert 0.045 <= np.mean(solution.predict({"r": returns}) < -0.03) <= 0.05
+    drawn = returns @ rng.dirichlet(np.ones(6), 2000).T
+    assert solution.value >= drawn.mean(axis=0)[np.mean(drawn < -0.03, axis=0) <= 0.05].max() - 1e-4
+
+
+def test_the_best_worst_group_through_a_variable():
+    data, t = sample(), csl.Variable("t")
+    solution = solve(Maximize(t), [P[flag == y].by(group) >= t], data)
+    right = solution.predict(data) == data["y"]
+    assert solution.value == pytest.approx(min(right[data["group"] == each].mean() for each in (0, 1)))

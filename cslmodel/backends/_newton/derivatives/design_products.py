@@ -184,6 +184,13 @@ class Columns:
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
+    def exact_sizes(self) -> Array:
+        """`sizes` from every row and not a sample, so that the order of the rows does not matter."""
+        sizes = np.ones(self.width)
+        sizes[self._numeric] = np.sqrt(self._mean_squares(slice(None)))
+        return np.where(sizes > 0, sizes, 1.0)
+
+    @cached_property
     def ordinary_sizes(self) -> Array:
         """The size of each column's usual entries, which wild rows do not move."""
         sizes = np.ones(self.width)

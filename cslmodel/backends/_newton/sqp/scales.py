@@ -41,8 +41,9 @@ class Scales:
         return point.written_size or self.nil
 
 
-def measure(point: Point) -> Scales:
-    units = _score_units(point)
+def measure(point: Point, *, exact: bool = False) -> Scales:
+    """With `exact`, the columns' sizes come from every row and not a sample."""
+    units = _score_units(point, exact)
     reach = units.copy()
     forms = np.unique(np.linspace(0, len(point.values) - 1, _FORMS_READ).astype(np.intp))
     slopes = np.abs(point.gradients(forms))
@@ -57,7 +58,7 @@ def measure(point: Point) -> Scales:
 
     moves = np.zeros(len(point.values))
     if len(forms) < len(moves):
-        moves = np.hypot(point.slopes(_scattered(units)), point.slopes(units) / np.sqrt(len(units)))
+        moves = np.hypot(point.slopes(scattered(units)), point.slopes(units) / np.sqrt(len(units)))
     moves[forms] = np.linalg.norm(slopes * units, axis=1)
     sizes = point.magnitudes + moves
     distances = point.system.violations(point.values)[moves > 0] / moves[moves > 0]
@@ -72,18 +73,18 @@ def kink_sizes(point: Point, units: Array) -> dict[Application, float]:
         sizes[node] = root_mean_square(kink.size(*point.arguments(node)))
         if sizes[node] == 0:  # as the weights are in a norm, at the start
             nudged = nudged or Point(
-                point.system, point.theta + _scattered(units) / np.sqrt(len(units)), point.smoothing
+                point.system, point.theta + scattered(units) / np.sqrt(len(units)), point.smoothing
             )
             sizes[node] = root_mean_square(kink.size(*nudged.arguments(node)))
     return {node: size if size > 0 else 1.0 for node, size in sizes.items()}
 
 
-def _scattered(units: Array) -> Array:
+def scattered(units: Array) -> Array:
     """A move of one unit in each parameter, with signs that follow no pattern so that slopes do not cancel."""
     return np.where(np.sin(np.arange(1, len(units) + 1) ** 2) > 0, units, -units)
 
 
-def _score_units(point: Point) -> Array:
+def _score_units(point: Point, exact: bool) -> Array:
     """For each weight, the change that moves its score by a typical amount; 0 for other parameters."""
     units = np.zeros(len(point.z))
     for stage, evaluation in point.data_stages():
@@ -97,5 +98,6 @@ def _score_units(point: Point) -> Array:
                 if steepness := root_mean_square(slope):
                     typical[position] = max(typical[position], size / steepness)
         for score, size in zip(stage.scores, typical, strict=True):
-            units[score.index] = np.maximum(units[score.index], (size or 1.0) / score.columns.sizes)
+            entries = score.columns.exact_sizes if exact else score.columns.sizes
+            units[score.index] = np.maximum(units[score.index], (size or 1.0) / entries)
     return units[: point.system.size]
