@@ -84,11 +84,13 @@ def scaled(factor: Node | None, value: Node) -> Node:
 
 
 def _product(a: Node, b: Node) -> Node | None:
-    """Recognise exp(x) exp(y) and x log(x), with any factors that the data decide."""
+    """Recognise x x, exp(x) exp(y) and x log(x), with any factors that the data decide."""
     if a.static or b.static:
         return None
     parts = [split_factor(a), split_factor(b)]
     for (first, x), (second, other) in (parts, parts[::-1]):
+        if x is other:
+            return scaled(first, scaled(second, node(atoms.Power(2), x)))
         if x.op == other.op == atoms.Exp():
             return scaled(first, scaled(second, node(x.op, node(atoms.Add(), *x.args, *other.args))))
         if other.op == atoms.Log() and (inner := split_factor(*other.args))[1] is x:
