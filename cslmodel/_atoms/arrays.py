@@ -64,6 +64,17 @@ def softmax(x: Array) -> Array:
     return namespace(x).exp(log_softmax(x))
 
 
+def mirrored(x: Array, most: float | None = None) -> Array:
+    """Read a tensor's negative entries as their sizes, up to `most`, with the gradient left as it is.
+
+    A gradient step may leave the domain of a function that is steep near 0, and is then pushed back and does not end
+    in NaN. NumPy's values are those that are judged, so they stay as they are.
+    """
+    if namespace(x) is np or not x.requires_grad:
+        return x
+    return x + ((-x).clamp(0, most) - x.clamp(max=0)).detach()
+
+
 def unless_nan(result: Array, *sources: Array) -> Array:
     """Carry NaN through a comparison, which would otherwise count a broken score as a decision."""
     xp = namespace(result)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .arrays import Array, namespace, sigmoid, softplus
+from .arrays import Array, mirrored, namespace, sigmoid, softplus
 from .base import Atom
 from .facts import Curvature, Facts, Interval
 
@@ -152,7 +152,7 @@ class XLogX(Atom):
     name, bend, singular = "xlogx", Curvature.CONVEX, True
 
     def value(self, x: Array) -> Array:
-        xp = namespace(x)
+        xp, x = namespace(x), mirrored(x, most=math.exp(-2))  # where the slope is -1
         return x * xp.log(xp.where(x == 0, 1, x))
 
     def derivatives(self, x: Array) -> tuple[Array, Array, Array]:

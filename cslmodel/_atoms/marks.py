@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .arrays import Array
+from .arrays import Array, mirrored
 from .base import Atom
 from .facts import Curvature, Facts, Interval
 
@@ -34,7 +34,7 @@ class Nonnegative(Atom):
     name, text, direction = "nonnegative", "({0})", 1
 
     def value(self, x: Array) -> Array:
-        return x
+        return mirrored(x) if self.is_pole else x
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         return Curvature.AFFINE if self.is_pole else Curvature.CONVEX

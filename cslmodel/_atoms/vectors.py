@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arithmetic import Multiply, Power, is_simple
-from .arrays import Array, flat, log_softmax, namespace, softmax
+from .arrays import Array, flat, log_softmax, mirrored, namespace, softmax
 from .base import Atom, ShapeError
 from .facts import UNIT, Curvature, Facts, Interval, Shape, times
 
@@ -199,7 +199,7 @@ class GeometricMean(_Reduction):
         xp, shares = namespace(x), self.exponents(math.prod(x.shape[1:]))
         used = np.flatnonzero(shares).tolist()
         weights = shares[used] if xp is np else x.new_tensor(shares[used])
-        return xp.exp(xp.log(flat(x)[:, used]) @ weights)
+        return xp.exp(xp.log(mirrored(flat(x)[:, used])) @ weights)
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         shares = self.exponents(facts[0].size)

@@ -69,12 +69,12 @@ class Inputs:
     def monotone(self, column: ops.Name) -> list[int]:
         """Find the inputs whose weights, if none is negative, make a linear score rise with a column."""
         found = []
-        for part, start in self._parts or [(self.source, None)]:
-            if start is not None and (encoder := self._encoder(part)):
+        for part, start in self._parts or [(self.source, -1)]:
+            if start >= 0 and (encoder := self._encoder(part)):
                 found += (
                     [start + each for each in encoder.monotone(column)] if column in encoder.columns else []
                 )
-            elif start is not None and isinstance(part.op, ops.Column | ops.Assigned):
+            elif start >= 0 and isinstance(part.op, ops.Column | ops.Assigned):
                 found += [start] * (part.op.name == column)
             elif any(self._reads(each, column) for each in walk([part])):
                 raise ModelingError(

@@ -134,7 +134,7 @@ def minimise(task: Task, *, convex: bool) -> Result:
 def _misses_its_limits(descent: Descent, proposal: Proposal) -> bool:
     """Whether rounding has spoilt the subproblem, as where log-sum-exp is flat along a direction that a limit fixes."""
     now, after = (
-        np.max(descent.system.violations(values) / descent.scales.forms)
+        float(np.max(descent.system.violations(values) / descent.scales.forms))
         for values in (descent.values, proposal.linearised)
     )
     return not descent.is_capped and after > max(_UNMET * now, TOLERANCE)

@@ -127,7 +127,7 @@ def _geometric_mean(atom: atoms.GeometricMean, x: Forms) -> Form:
 
 def _quadratic_form(_: atoms.QuadForm, x: Forms, matrix: Forms) -> Form:
     entries = list(x.flat)
-    return _dot(entries, [_dot(row, entries) for row in matrix.reshape(x.size, x.size)])
+    return _dot(entries, [_dot(list(row), entries) for row in matrix.reshape(x.size, x.size)])
 
 
 def _sum_along(atom: atoms.SumAlong, x: Forms) -> Forms:
