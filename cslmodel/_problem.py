@@ -11,6 +11,8 @@ from cslmodel._language.printing.text import statement_text
 
 # The compiler is loaded by the first call that needs it, so that stating a problem costs next to nothing.
 if TYPE_CHECKING:
+    import cvxpy
+
     from cslmodel._results.solution import Solution
     from cslmodel._results.tradeoff import Tradeoff
     from cslmodel.backends._interface import Backend, Callback
@@ -54,6 +56,26 @@ class Problem:
         from cslmodel._workflows.explaining import explain
 
         return explain(self._statement, data)
+
+    def to_cvxpy(self, data: Any = None) -> cvxpy.Problem:
+        """A convex problem as CVXPY's own, in the units written, to inspect, add to or hand to any solver.
+
+        Its `var_dict` has each `Variable` by name, and a model's `name.weights` and `name.intercept`, which are for
+        the encoded features. Its first constraints are these, in order, each with its name as its label.
+        Whatever then solves it, no answer is checked by this package.
+
+        >>> from cslmodel import Minimize, Variable
+        >>> t = Variable("t")
+        >>> lowered = Problem(Minimize(t**2), {"floor": t >= 3}).to_cvxpy()
+        >>> round(float(lowered.solve()), 4), round(float(lowered.var_dict["t"].value), 4)
+        (9.0, 3.0)
+        """
+        from cslmodel._compiler.compile import compile_problem
+        from cslmodel._evaluation.fitting import tables_for
+        from cslmodel.backends._cvxpy.export import exported
+
+        tables = tables_for(data, self._statement.all_roots, fitting=True)
+        return exported(compile_problem(self._statement, tables))
 
     def solve(
         self,

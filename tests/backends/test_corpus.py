@@ -35,7 +35,7 @@ def test_known_answers(name, backend, request):
         np.testing.assert_allclose(found, expected, rtol=0, atol=price * abs(expected).max())
 
 
-@pytest.mark.parametrize(("size", "first"), [(1000, "newton"), (1500, "cvxpy")])
+@pytest.mark.parametrize(("size", "first"), [(40, "newton"), (41, "cvxpy")])
 def test_explain_names_the_backend_that_solve_takes(size, first):
     v = csl.Variable("v", size)
     problem = csl.Problem(csl.Minimize(csl.sum(v)), {"floor": v >= -1})

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cslmodel._atoms.arrays import Array
-from cslmodel._compiler.program import Program
+from cslmodel._compiler.program import Average, Program, Term
 
 from .matrices import Expression, total
 from .scaling import Frame, typical
@@ -18,8 +18,46 @@ from .translation import Translation
 _REPEATED = 4
 
 
+class Quantities:
+    """Affine maps of a program's quantities, as CVXPY expressions."""
+
+    def __init__(self, program: Program, translation: Translation) -> None:
+        self._program, self._translation = program, translation
+        #: Of the variables that stand for repeated quantities.
+        self.definitions: list[cp.Constraint] = []
+
+    def weighted(self, weights: Array) -> Expression:
+        """`weights @ quantities`, term by term, so that CVXPY can keep a quadratic objective quadratic."""
+        blocks = [block for block in self._program.blocks if weights[block.span].any()]
+        return total([weights[block.span] @ self._vector(block) for block in blocks] or [np.zeros(())])
+
+    def rows(self, matrix: Any) -> Expression:
+        """`matrix @ quantities`. CVXPY gives a vector one curvature, so each curvature has its own vector."""
+        used = np.zeros(self._program.size, dtype=bool)
+        used[matrix.indices] = True
+        alike: dict[object, list[Average | Term]] = {}
+        for block in self._program.blocks:
+            if used[block.span].any():
+                alike.setdefault(self._program.facts[block.node].curvature, []).append(block)
+        parts = []
+        for blocks in alike.values():
+            columns = matrix[
+                :, np.concatenate([np.arange(each.span.start, each.span.stop) for each in blocks])
+            ]
+            vector = cp.hstack([self._vector(block) for block in blocks])
+            if vector.is_affine() and columns.nnz > _REPEATED * vector.size:
+                named = cp.Variable(vector.size)
+                self.definitions.append(named == vector)
+                vector = named
+            parts.append(columns @ vector)
+        return total(parts or [np.zeros(matrix.shape[0])])
+
+    def _vector(self, block: Average | Term) -> Expression:
+        return cp.vec(self._translation.build(block.node), order="C")
+
+
 class Assembly:
-    """Every row is in its frame's units, times `gain`, and tightened by its margin."""
+    """What the solver sees: every row is in its frame's units, times `gain`, and tightened by its margin."""
 
     def __init__(self, program: Program, frame: Frame, gain: float, margins: Mapping[str, Any]) -> None:
         self.program, self.frame, self.gain = program, frame, gain
@@ -27,16 +65,18 @@ class Assembly:
         self.constraints: list[cp.Constraint] = []
         self._duals: list[tuple[Array, cp.Constraint]] = []
         self._row_duals: dict[str, tuple[Array, float, cp.Constraint]] = {}
-        self.objective = self._objective()
+        quantities = Quantities(program, self.translation)
+        self.objective = quantities.weighted(program.objective.matrix.toarray()[0] * gain / frame.objective)
         constant = program.rows.constant.copy()
         for each in program.requirements:
             constant[each.rows] += margins.get(each.name, 0)
         matrix = sparse.diags_array(gain / frame.rows) @ program.rows.matrix
         for equal in (False, True):
             if (chosen := np.flatnonzero(program.equality == equal)).size:
-                rows = self._rows(matrix[chosen]) + (gain * constant / frame.rows)[chosen]
+                rows = quantities.rows(matrix[chosen]) + (gain * constant / frame.rows)[chosen]
                 self.constraints.append(rows == 0 if equal else rows <= 0)
                 self._duals.append((chosen, self.constraints[-1]))
+        self.constraints += quantities.definitions
         for row in program.per_row:
             values, _ = frame.judgement.per_row[row.name]
             inside = np.arange(len(values)) if row.mask is None else np.flatnonzero(row.mask)
@@ -44,40 +84,6 @@ class Assembly:
             excess = self.translation.build(row.value, None if row.mask is None else inside)
             self.constraints.append(total([excess / unit]) + margins.get(row.name, 0) / unit <= 0)
             self._row_duals[row.name] = inside, unit, self.constraints[-1]
-
-    def _quantity(self, block: Any) -> Expression:
-        return cp.vec(self.translation.build(block.node), order="C")
-
-    def _objective(self) -> Expression:
-        weights = self.program.objective.matrix.toarray()[0] * self.gain / self.frame.objective
-        # Term by term, so that CVXPY can keep a quadratic objective quadratic.
-        parts = [
-            weights[block.span] @ self._quantity(block)
-            for block in self.program.blocks
-            if weights[block.span].any()
-        ]
-        return total([np.zeros(()), *parts])
-
-    def _rows(self, matrix: Any) -> Expression:
-        """`matrix @ quantities`. CVXPY gives a vector one curvature, so each curvature has its own vector."""
-        used = np.zeros(self.program.size, dtype=bool)
-        used[matrix.indices] = True
-        alike: dict[object, list[Any]] = {}
-        for block in self.program.blocks:
-            if used[block.span].any():
-                alike.setdefault(self.program.facts[block.node].curvature, []).append(block)
-        parts = [np.zeros(matrix.shape[0])]
-        for blocks in alike.values():
-            columns = matrix[
-                :, np.concatenate([np.arange(block.span.start, block.span.stop) for block in blocks])
-            ]
-            vector = cp.hstack([self._quantity(block) for block in blocks])
-            if vector.is_affine() and columns.nnz > _REPEATED * vector.size:
-                named = cp.Variable(vector.size)
-                self.constraints.append(named == vector)
-                vector = named
-            parts.append(columns @ vector)
-        return total(parts)
 
     def value(self, solved: float) -> float:
         """The program's objective, from the solver's."""

@@ -38,7 +38,7 @@ class Attempt:
 
 def attempts(name: str | None, given: Mapping[str, Any]) -> list[Attempt]:
     solver = (name or "CLARABEL").upper()
-    if solver not in cp.installed_solvers():
+    if name and solver not in cp.installed_solvers():
         raise BackendError(f"CVXPY has no solver {name!r} here. {suggestion(solver, cp.installed_solvers())}")
     tight = _TIGHT.get(solver, {})
     if solver != "CLARABEL":

@@ -12,7 +12,8 @@ Expression = Any  # a CVXPY expression, or a NumPy array where it is constant
 
 def total(parts: Sequence[Expression]) -> Expression:
     """A sum in one step; `+` would copy the list of terms each time."""
-    return AddExpression([cp.Constant(x) if isinstance(x, np.ndarray) else x for x in parts])
+    terms = [cp.Constant(x) if isinstance(x, np.ndarray) else x for x in parts]
+    return terms[0] if len(terms) == 1 else AddExpression(terms)
 
 
 def spread_out(x: Expression, shape: tuple[int, ...]) -> Expression:

@@ -26,7 +26,7 @@ from .scaling import Frame, frame_at
 
 #: Solves at one setting. Units shrink by at most 1e-4 each time, so these reach the end of float64's digits.
 _REFINEMENTS = 4
-#: Residuals are relative to the solver's own answer, so they vouch for little if that is this many units large.
+#: A residual that leaves a doubt vouches for little where the answer is this many units large.
 _OUTGROWN = 1e3
 #: New units are worth another solve only if they differ by this factor.
 _RESIZED = 1e2
@@ -146,7 +146,7 @@ class _Search:
             outcome = None if Newton().refusal(self._program) else Newton().solve(self._program, Run())
         except BackendError:
             return None
-        return outcome and _Answer(outcome, judge(self._program, outcome.parameters))
+        return None if outcome is None else _Answer(outcome, judge(self._program, outcome.parameters))
 
     def _refined(self, frame: Frame, attempt: Attempt) -> Iterator[_Answer | str]:
         """Solve again about each answer, while new units or a margin may be what it lacks. Text says why none came."""
@@ -170,10 +170,11 @@ class _Search:
             error += _price_of_slack(program, outcome, at, margins)
             floor = size if error <= OPTIMALITY * size else max(size, self._stand_in)
             proved = accurate and agrees and at.feasible and error <= OPTIMALITY * floor
-            proved = proved and size <= _OUTGROWN * frame.objective
             if proved and report.doubts:
                 doubts = assembly.translation.by_parameter(report.doubts)
-                proved = not falls_further(program, outcome, at, frame, floor, doubts)
+                proved = size <= _OUTGROWN * frame.objective and not falls_further(
+                    program, outcome, at, frame, floor, doubts
+                )
             yield _Answer(replace(outcome, proved=bool(proved)), at)
             resized = frame_at(program, at, frame)
             stalled = not accurate and 1 / _RESIZED < resized.objective / frame.objective < _RESIZED

@@ -180,13 +180,15 @@ class Translation:
         """
         assert isinstance(of.op, atoms.Atom)
         facts = [self.program.facts[arg] for arg in of.args]
-        far = self.frame.judgement.evaluator.rows([of])[0][slice(None) if rows is None else rows] < _FLAT
-        if not far.any():
+        if not (far := self._flat_rows(of, rows)).any():
             return of.op.cvxpy(cp, args, facts)
         margin = args[0][far] if len(args) == 1 else cp.multiply(1 - 2 * args[1][far], args[0][far])
         place = sparse.eye_array(len(far), format="csc")
         curved = [] if far.all() else [place[:, ~far] @ of.op.cvxpy(cp, [arg[~far] for arg in args], facts)]
         return total([place[:, far] @ cp.pos(margin), *curved])
+
+    def _flat_rows(self, of: Node, rows: Array | None) -> Array:
+        return self.frame.judgement.evaluator.rows([of])[0][slice(None) if rows is None else rows] < _FLAT
 
     def _unit(self, of: Node, rows: Array | None) -> float:
         """A node's size at the frame's centre, or that of a step where it vanishes there."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cslmodel.backends._interface import Backend, Outcome, Run, check_options
 
 if TYPE_CHECKING:
     from cslmodel._compiler.program import Program
 
-#: The method gains on rows of data, and solves for the limits that bind with a dense matrix.
-_MANY_LIMITS = 1000
+#: The method gains on rows of data. With none, its dense matrices lose to a sparse solver from about this size.
+_MANY = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +36,14 @@ class Newton(Backend):
         return refusal(program)
 
     def reluctance(self, program: Program) -> str | None:
-        if program.averages or program.per_row or len(program.rows) <= _MANY_LIMITS:
+        if program.averages or program.per_row:
             return None
-        return f"it is slow on over {_MANY_LIMITS:,} limits with no data"
+        sizes = {
+            "limits": len(program.rows),
+            "variables": sum(map(np.size, program.binding.parameters.values())),
+        }
+        many = [name for name, size in sizes.items() if size > _MANY]
+        return f"it is slow on over {_MANY} {many[0]} with no data" if many else None
 
     def solve(self, program: Program, run: Run) -> Outcome:
         from .solving import solve
