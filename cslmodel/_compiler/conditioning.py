@@ -70,7 +70,7 @@ def wild_value(program: Program) -> str | None:
         return None
     return (
         f"The column {found.column} has an entry of about {found.value:.0e}, so far from the rest that it may hide "
-        "them from the proof. If it stands for a missing value, replace it; otherwise clip the column or take its "
+        "them from the solver. If it stands for a missing value, replace it; otherwise clip the column or take its "
         "logarithm."
     )
 

@@ -109,7 +109,7 @@ def solve_program(
     backend, outcome, judgement = best
     is_proved = outcome.proved and judgement.feasible
     if backend.proves and not (is_proved or outcome.stopped) and (wild := wild_value(program)):
-        outcome = replace(outcome, notes=[wild])
+        outcome = replace(outcome, notes=[*(outcome.notes if program.not_convex else ()), wild])
     inherited = (*outcome.fingerprints, *(earlier.fingerprints if earlier else ()))
     outcome = replace(outcome, fingerprints=inherited)
     return Solution(conclude(statement, program, outcome, backend.name, run, judgement, quiet=quiet))

@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor
 
 import cslmodel as csl
-from cslmodel import E, Minimize, Problem
+from cslmodel import E, Minimize, P, Problem
 
 D = csl.Distribution()
 ROWS = 120
@@ -91,6 +91,15 @@ def test_a_wild_value_gives_the_right_answer_and_no_false_claim(seed):
 @pytest.mark.parametrize("seed", range(16, 24))
 def test_a_wild_value_gives_no_false_claim_on_cvxpy(seed):
     check(seed, "cvxpy")
+
+
+def test_a_wild_value_does_not_spoil_a_limit_on_a_rate():
+    _, data, _ = planted(0)
+    score = csl.Linear()(D.features(["x"]))
+    problem = Problem(Minimize(E[csl.cross_entropy(score, D["y"])]), [P[score > 0] <= 0.4])
+    data["x"][0, 0], data["y"][0] = -1e20, 0
+    wild, clean = problem.solve(data), problem.solve({name: column[1:] for name, column in data.items()})
+    assert wild.value <= 1.02 * clean.value and "an entry of about -1e+20" in " ".join(str(wild).split())
 
 
 @pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")

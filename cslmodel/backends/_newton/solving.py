@@ -38,7 +38,7 @@ def solve(program: Program, options: Newton, run: Run) -> Outcome:
     # A trial step may leave the domain of a logarithm or overflow an exponential, and is then refused.
     with np.errstate(all="ignore"):
         outcome = _Solver(program, options, run).solve()
-        if outcome.stopped or program.not_convex or (clipped := tamed(program)) is None:
+        if outcome.stopped or (clipped := tamed(program)) is None:
             return outcome
         try:
             return _better(program, outcome, _from_clipped(program, clipped, options, run))

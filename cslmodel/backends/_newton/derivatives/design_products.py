@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from cslmodel._data import CategoricalBlock, Design, NumericBlock
@@ -204,7 +205,7 @@ class Columns:
         return np.where(sizes > 0, sizes, 1.0)
 
     @property
-    def is_measured(self) -> Array:
+    def is_measured(self) -> NDArray[np.bool_]:
         """Which columns are numbers, and not levels or the intercept."""
         numbers = self._numeric[: self.numeric_width - self.has_intercept]
         return np.isin(
