@@ -53,6 +53,9 @@ from ._language.functions import (
 from ._language.losses import cross_entropy, entropy_logits, hinge_loss, kl_logits, pinball_loss, tweedie_loss
 from ._language.models import Variable
 from ._language.objectives import Maximize, Minimize
+from ._language.reformulations.dispersion import std, variance
+from ._language.reformulations.ranking import auc
+from ._language.reformulations.tails import cvar, quantile
 from ._language.statistics import E, P, always, highest, lowest, spread, sup, worst_case
 from ._models.layers import MLP, Linear
 from ._models.modules import Model
@@ -89,9 +92,9 @@ __all__ = [
     "MLP", "BackendError", "Constraint", "CslError", "CslWarning", "DataError", "Distribution", "E", "Expr",
     "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem",
     "RandomFourier", "Report", "Solution", "Splines", "Tradeoff", "UnboundedError", "Variable", "always",
-    "apply", "argmax", "backends", "bounds", "clip", "concat", "constant", "cross_entropy", "datasets",
-    "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss", "huber", "kl_logits", "load", "log",
-    "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm", "pinball_loss", "quad_form", "relu",
-    "sigmoid", "softmax", "softplus", "spread", "sqrt", "sum", "sum_squares", "sup", "tweedie_loss", "where",
-    "worst_case", "xlogx",
+    "apply", "argmax", "auc", "backends", "bounds", "clip", "concat", "constant", "cross_entropy", "cvar",
+    "datasets", "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss", "huber", "kl_logits",
+    "load", "log", "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm", "pinball_loss",
+    "quad_form", "quantile", "relu", "sigmoid", "softmax", "softplus", "spread", "sqrt", "std", "sum",
+    "sum_squares", "sup", "tweedie_loss", "variance", "where", "worst_case", "xlogx",
 ]  # fmt: skip

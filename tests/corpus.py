@@ -292,3 +292,52 @@ def robust_margin():
     value = optimize.minimize(risk, np.ones(5), method="BFGS", jac="3-point", tol=1e-10).fun
     loss = csl.cross_entropy(f(D["x"]), D["label"])
     return Case(Problem(Minimize(E[csl.worst_case(loss, over=D["x"], radius=0.2, norm=2)])), data, value)
+
+
+def _beside_raw_cvxpy(loss, risk, raw_loss, raw_risk, limit, *, by_group):
+    """A regression under a limit on a statistic of its scores, and the same written straight in CVXPY."""
+    import cvxpy as cp
+
+    data, score, theta = sample(200), csl.Linear()(D["x"]), cp.Variable(5)
+    scores = with_ones(data["x"]) @ theta
+    groups = [data["group"] == level for level in "abc"] if by_group else [slice(None)]
+    limits = [raw_risk(cp, scores[rows]) <= limit for rows in groups]
+    raw = cp.Problem(cp.Minimize(raw_loss(cp, scores - data["y"])), limits)
+    raw.solve(solver="CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9, tol_feas=1e-9)
+    statistic = risk(score).by(D["group"]) if by_group else risk(score)
+    problem = Problem(Minimize(loss(score - D["y"])), {"risk": statistic <= limit})
+    return Case(problem, data, raw.value, {"risk": np.squeeze([each.dual_value for each in limits])})
+
+
+@case
+def variance_by_group():
+    def mean_square(cp, values):
+        return cp.sum_squares(values) / values.size
+
+    def raw_variance(cp, values):
+        return mean_square(cp, values - cp.mean(values))
+
+    return _beside_raw_cvxpy(lambda e: E[e**2], csl.variance, mean_square, raw_variance, 2, by_group=True)
+
+
+@case
+def std_limit():
+    def ours(errors):
+        return csl.variance(errors) + abs(E[errors])
+
+    def raw(cp, errors):
+        return cp.var(errors) + cp.abs(cp.mean(errors))
+
+    return _beside_raw_cvxpy(ours, csl.std, raw, lambda cp, values: cp.std(values), 1.5, by_group=False)
+
+
+@case
+def cvar_by_group():
+    return _beside_raw_cvxpy(
+        lambda errors: csl.cvar(errors**2, 0.5),
+        lambda score: csl.cvar(score, 0.8),
+        lambda cp, errors: cp.cvar(errors**2, 0.5),
+        lambda cp, values: cp.cvar(values, 0.8),
+        2,
+        by_group=True,
+    )

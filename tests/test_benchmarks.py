@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cslmodel as csl
-from benchmarks.speed import convex, data, fits, memory, networks, peers, rates, table, training
+from benchmarks.speed import convex, data, fits, memory, modelling, networks, peers, rates, table, training
 from benchmarks.speed.__main__ import PAGE
 from benchmarks.speed.convex import A, Referee, Variant
 from benchmarks.speed.table import Check
@@ -46,6 +46,11 @@ def test_clarabel_reaches_our_optimum(sample, variant):
     (row,) = fits.beside_clarabel(ONCE, "work", fits.in_groups(sample, 4), variant, 1)
     assert row.check.passed, row.check.text
     assert " 0 of " not in row.check.text
+
+
+def test_raw_cvxpy_states_the_same_classic_problems():
+    rows = [*modelling.mean_cvar(ONCE, 500), *modelling.transport(ONCE, 5, 9), *modelling.denoising(ONCE, 50)]
+    assert all(row.check.passed for row in rows), rows
 
 
 def test_scikit_learn_minimises_our_objective(sample):

@@ -4,7 +4,7 @@ import argparse
 import warnings
 from functools import partial
 
-from . import guards, real, units
+from . import guards, real, statistics, units
 from .cases import CASES, fixed_model
 from .scaling import scaling
 from .simulation import allowance, simulate
@@ -24,6 +24,7 @@ def verdicts(cases, draws):
 PARTS = {
     "verdicts": (partial(verdicts, CASES), 2000),
     "units": (partial(verdicts, units.CASES), 1000),
+    "statistics": (partial(verdicts, statistics.CASES), 1000),
     "guards": (guards.honest_tables, 1000),
     "widths": (real.widths, None),
     "ladder-gaussians": (real.ladder_on_gaussians, 2000),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import data, features, fits, imports, networks, rates
+from . import data, features, fits, imports, modelling, networks, rates
 from .convex import A, Variant
 from .data import adult, adult_test, gaussian
 from .table import Row
@@ -48,6 +48,8 @@ BENCHMARKS: dict[str, Callable[[Stopwatch], Iterator[Row]]] = {
     ),
     "splines": lambda watch: features.splines(watch, adult(), adult_test()),
     "sparse": features.sparse,
+    "cvar": modelling.mean_cvar,
+    "no-data": modelling.without_data,
     "parity": lambda watch: rates.beside_fairlearn(watch, adult(), adult_test(), 0.01, odds=False),
     "odds": lambda watch: rates.beside_fairlearn(watch, adult(), adult_test(), 0.02, odds=True),
     "compas": compas,

@@ -13,6 +13,7 @@ from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, mean_parts, walk
 from cslmodel._language.printing.text import describe
+from cslmodel._language.row_statistics import OverRows
 
 from .sums import is_convex_of_sum
 
@@ -86,6 +87,8 @@ def _range(of: Node, args: Sequence[Facts]) -> Interval:
             return Interval(0, len(levels) - 1)
         case ops.Mean() | ops.Assigned() | ops.WorstCase() | ops.Sup() | ops.Highest() | ops.Lowest():
             return args[0].range
+        case OverRows():
+            return op.range(args[0].range)
         case ops.Spread():
             return Interval(0, args[0].range.width)
     return ANYTHING

@@ -1,6 +1,7 @@
 """The whole way from what the user wrote to a `Program`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from cslmodel._data import Table
 from cslmodel._errors import ModelingError
@@ -11,6 +12,8 @@ from cslmodel._evaluation.groups import require_rows
 from cslmodel._language.constraints import Statement
 from cslmodel._language.distributions import declarations
 
+from .analysis import observed_facts
+from .centres import centres_in, needs_centres, recentred, with_centres
 from .program import Program
 from .provenance import check_units
 from .recognition.search import lower_as_convex
@@ -25,18 +28,27 @@ def compile_problem(statement: Statement, tables: Mapping[str, Table], seed: int
         )
     check_units(declarations(statement.roots), tables)
     written = simplified(statement)
-    fixed_rows = written.rewritten(as_ratios)
-    roots = [*written.roots, *fixed_rows.roots, *([written.predict] if written.predict else [])]
-    binding = bind_training(roots, tables, seed)
+    binding = bind_training(written.all_roots, tables, seed)
     check_no_leak(binding, statement)
-    require_rows(binding, fixed_rows.roots)
-    return lower_as_convex(fixed_rows, binding)
+    return _lowered(written, binding)
 
 
 def recompile(statement: Statement, binding: Binding) -> Program:
     """Another statement on the same tables and encoders, such as one with other limits."""
     written = simplified(statement)
-    fixed_rows = written.rewritten(as_ratios)
-    binding = extended(binding, [*written.roots, *fixed_rows.roots])
+    return _lowered(written, extended(binding, written.roots))
+
+
+def _lowered(written: Statement, binding: Binding) -> Program:
+    """Write a simplified statement in means over fixed rows, and lower that."""
+    in_means = written
+    if needs_centres(written):
+        require_rows(binding, written.roots)
+        in_means = simplified(with_centres(written, observed_facts(binding, written.roots), binding.groups))
+        centres = centres_in(in_means.roots)
+        binding = replace(binding, parameters=recentred(centres, binding, binding.parameters))
+    fixed_rows = in_means.rewritten(as_ratios)
+    if fixed_rows.roots != written.roots:
+        binding = extended(binding, [*written.roots, *fixed_rows.roots])
     require_rows(binding, fixed_rows.roots)
     return lower_as_convex(fixed_rows, binding)

@@ -11,6 +11,7 @@ from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters, trained_arrays, zeroed
 
+from .centres import recentred
 from .program import PerRow, Program
 
 #: "Optimal" means feasible, and proved to be within this share of `objective_size` of the optimum.
@@ -60,6 +61,8 @@ def judge(
     A status rests on a `final` judgement. It drops the tolerances that a solver needs but that could hide a wrong
     answer: those of an `always`, of a parameter's bound or sign, and beside a pole.
     """
+    if program.centres:
+        parameters = recentred(program.centres, program.binding, parameters, seed)
     evaluator = Evaluator(program.binding, parameters, seed)
     quantities, sizes = np.zeros(program.size), np.zeros(program.size)
     for block, value in zip(
@@ -80,7 +83,9 @@ def judge(
     per_row = {each.name: _per_row(program, each, evaluator, stated, final) for each in program.per_row}
     missed = {each.name for each in program.requirements if not met[each.rows].all()}
     missed |= {name for name, (values, tolerance) in per_row.items() if not (values <= tolerance).all()}
-    in_order = tuple(name for name in program.statement.constraints if name in missed)
+    in_order = tuple(
+        name for name in program.statement.constraints if name in missed - program.centres.keys()
+    )
     magnitudes = np.maximum(magnitudes, np.abs(program.rows.constant))
     return Judgement(
         quantities, sizes, objective, rows, magnitudes, tolerances, met, per_row, in_order, evaluator

@@ -22,6 +22,7 @@ from cslmodel._language.nodes import Node, node, number
 from cslmodel._language.printing.text import describe
 
 from .analysis import first_unknown, observed_facts
+from .centres import Centre, centres_in
 from .forms import combination
 
 if TYPE_CHECKING:
@@ -134,6 +135,11 @@ class Program:
         """Of every node that training evaluates, on the training rows."""
         return observed_facts(self.binding, self.statement.roots)
 
+    @cached_property
+    def centres(self) -> Mapping[str, Centre]:
+        """The variables that the compiler added, by name."""
+        return centres_in(self.statement.roots)
+
     def marked(self, test: Any) -> Array:
         """Which quantities' nodes pass `test`."""
         found = np.zeros(self.size, dtype=bool)
@@ -214,11 +220,12 @@ class Program:
     def record(self, step: int, objective: float, rows: Array, multipliers: Array) -> dict[str, Any]:
         """An entry of `Solution.history`, from the minimised objective and the rows' values and multipliers."""
         excess: Array = np.where(self.equality, np.abs(rows), rows)
+        written = [each for each in self.requirements if each.name not in self.centres]
         return {
             "step": int(step),
             "objective": float(-objective if self.statement.maximize else objective),
-            "slack": {each.name: -float(excess[each.rows].max()) for each in self.requirements},
-            "multipliers": {each.name: float(multipliers[each.rows].sum()) for each in self.requirements},
+            "slack": {each.name: -float(excess[each.rows].max()) for each in written},
+            "multipliers": {each.name: float(multipliers[each.rows].sum()) for each in written},
         }
 
 

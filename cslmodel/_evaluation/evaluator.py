@@ -1,6 +1,6 @@
 """The exact value of any expression on whole tables, in bounded memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +11,12 @@ from cslmodel._language import ops
 from cslmodel._language.conditions import split_condition
 from cslmodel._language.nodes import Node, mean_parts, walk
 from cslmodel._language.printing.text import describe
+from cslmodel._language.row_statistics import OverRows
 from cslmodel._models.parameters import Parameters
 
 from .binding import Binding
-from .groups import members
-from .values import dense, operands, static_inputs
+from .groups import members, rows_of_groups
+from .values import dense, floats, operands, static_inputs
 
 #: Sets noise apart from the data of a user who made it with the same seed.
 _STREAM = 0x6E6F6973
@@ -50,6 +51,7 @@ class Evaluator:
         self.binding = binding
         self.parameters = binding.parameters if parameters is None else parameters
         self.summaries: dict[Node, Summary] = {}
+        self._statistics: dict[Node, Array] = {}
         self._rng = np.random.default_rng(None if seed is None else [seed, _STREAM])
 
     def values(self, nodes: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:
@@ -58,7 +60,30 @@ class Evaluator:
         needed = [each for each in means_in(nodes) if each not in known]
         self.summarise(needed)
         known.update((each, self.summaries[each].mean) for each in needed)
+        for each in walk(nodes, lambda other: other.args if other.statistical and other not in known else ()):
+            if isinstance(each.op, OverRows):
+                if each not in self._statistics:
+                    self._statistics[each] = self.in_each_group(each.op.value, each.args)
+                known[each] = self._statistics[each]
         return self.binding.scope(None, self.parameters, self._rng).run(nodes, known)
+
+    def in_each_group(self, function: Callable[..., Array], means: Sequence[Node]) -> Array:
+        """A function of the values that the means average, for each group; NaN for a group that lacks some."""
+        parts = [(each.args[0], split_condition(mean_parts(each)[1])[1]) for each in means]
+        reads = list(dict.fromkeys(read for pair in parts for read in pair if read))
+        length, samples = len(self.binding.groups.get(means[0], [None])), []
+        with np.errstate(all="ignore"):
+            found = dict(zip(reads, self.rows(reads), strict=True))
+            for each, (value, moving) in zip(means, parts, strict=True):
+                values, number = floats(found[value]), members(self.binding, each)
+                if moving is not None:
+                    number = np.where(found[moving] == 0, -1, 0 if number is None else number)
+                    values = np.multiply(*aligned(values, found[moving]))  # an undefined condition spoils it
+                samples.append([values[rows] for rows in rows_of_groups(number, length)])
+            blank = np.full(values.shape[1:], np.nan)
+            return np.stack(
+                [function(*each) if all(map(len, each)) else blank for each in zip(*samples, strict=True)]
+            )
 
     def rows(self, nodes: Sequence[Node]) -> list[Array]:
         """Evaluate per-row nodes of one distribution, each of shape (rows, ...), in one pass."""

@@ -15,6 +15,7 @@ from cslmodel._language.distributions import Distribution, declarations
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, distributions, find, mean_parts, walk
 from cslmodel._language.printing.text import describe, encoding_text
+from cslmodel._language.row_statistics import Auc, OverRows
 from cslmodel._models.parameters import Parameters, initial
 
 from .binding import Binding, Memory
@@ -195,6 +196,13 @@ def _probe(binding: Binding, roots: Sequence[Node], seed: int) -> tuple[dict[Nod
                 parameters[owner.name] = initial(owner, math.prod(shape_of(args[0])) if args else 0, seed)
         if isinstance(op, ops.Mean):
             values[each] = _probe_mean(each, args)
+        elif isinstance(op, OverRows):
+            if isinstance(op, Auc) and shape_of(args[0]):
+                raise ModelingError(
+                    f"auc takes one score per row, but {describe(each.args[0].args[0])} has more. Pick one class's, "
+                    "as in auc(softmax(scores)[k], label == k)."
+                )
+            values[each] = args[0]
         elif isinstance(op, ops.WorstCase):
             if shape_of(args[0]):
                 raise ModelingError(

@@ -1,7 +1,7 @@
 """Which groups a `.by` has, and which rows belong to each."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -162,6 +162,16 @@ def members(binding: Binding, of: Node) -> Array | None:
             number if fixed is None else np.where(mask(binding, fixed), number, np.int16(-1))
         )
     return binding.cache[label]
+
+
+def rows_of_groups(number: Array | None, groups: int) -> list[Array | slice]:
+    """The rows of each group, from what `members` gives."""
+    if number is None:
+        return [slice(None)]
+    order = np.argsort(number, kind="stable")  # a radix sort, so linear
+    return [
+        order[start:stop] for start, stop in pairwise(np.searchsorted(number[order], np.arange(groups + 1)))
+    ]
 
 
 def mask(binding: Binding, event: Node) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array, aligned, flat, squeezed
-from cslmodel._data import Design, Encoder, Table, as_table
+from cslmodel._data import CategoricalBlock, Design, Encoder, Table, as_table
 from cslmodel._data.spelling import respellings
 from cslmodel._errors import DataError, ModelingError, listing
 from cslmodel._language import ops
@@ -47,6 +47,9 @@ class Scope:
         if isinstance(op, ops.Reads | ops.IsIn | ops.Codes):
             assert self.table is not None
             return self._read(of, args, self.table)
+        if isinstance(op, ops.InGroup):
+            assert self.table is not None
+            return _in_group(of, op, args, self.table)
         if any(_is_text(arg) for arg in args):
             return self._with_text(of, args)
         match op:
@@ -117,6 +120,24 @@ class Scope:
         raise DataError(
             f"{describe(of)} needs numbers, but {describe(text)} is text. Compare it, or use .codes."
         )
+
+
+def _in_group(of: Node, op: ops.InGroup, args: Sequence[Value], table: Table) -> Design:
+    """One-hot columns, which are never formed. A row of any other group has only zeros."""
+    computed, number = dict(zip(operands(of), args, strict=True)), np.zeros(len(table), dtype=np.intp)
+    cells: list[tuple[ops.Level, ...]] = [()]
+    for key in of.args:
+        if isinstance(key.op, ops.Column):
+            codes, levels = table.key_labels(key.op.name)
+        else:
+            codes, levels = as_table({"key": dense(computed[key])}).key_labels("key")
+        pairs, number = np.unique(number * len(levels) + codes, return_inverse=True)
+        cells = [(*cells[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs.tolist()]
+    places = {group if len(of.args) > 1 else (group,): place for place, group in enumerate(op.groups)}
+    block = CategoricalBlock(
+        np.array([places.get(cell, -1) for cell in cells])[number], len(places), 0, np.zeros(len(places))
+    )
+    return Design.of((len(table), len(places)), [block])
 
 
 def _is_text(value: Value) -> bool:

@@ -17,6 +17,8 @@ def operands(of: Node) -> Sequence[Node]:
     """The nodes whose values `step` needs."""
     if isinstance(of.op, ops.IsIn | ops.Codes) and isinstance(of.args[0].op, ops.Column):
         return ()  # the table compares its own levels, and knows about near spellings
+    if isinstance(of.op, ops.InGroup):
+        return [key for key in of.args if not isinstance(key.op, ops.Column)]
     if isinstance(of.op, ops.WorstCase):
         inside = walk(of.args, lambda each: each.args if each.perturbed else ())
         return [each for each in inside if not each.perturbed]

@@ -178,6 +178,13 @@ class Mean(Op):
     conditional: bool
 
 
+@dataclass(frozen=True)
+class InGroup(Op):
+    """For each of these groups of the keys, which are the arguments, 1 if the row is in it and otherwise 0."""
+
+    groups: tuple[Any, ...]
+
+
 class AcrossGroups(Op):
     """One value from the groups of a statistic: a signed sum of its extremes."""
 

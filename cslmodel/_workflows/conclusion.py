@@ -46,6 +46,7 @@ def conclude(
     found = {
         each.name: _standing(each, written.constraints[each.name], outcome, judgement)
         for each in program.requirements
+        if each.name not in program.centres
     }
     found |= {each.name: _row_standing(each, outcome, judgement) for each in program.per_row}
     standings = {name: _unfolded(found[name], each) for name, each in statement.constraints.items()}
@@ -63,7 +64,7 @@ def conclude(
         warn(message)
     return Trained(
         statement=statement,
-        parameters=outcome.parameters,
+        parameters={name: value for name, value in outcome.parameters.items() if name not in program.centres},
         memory=memory,
         status="violated" if misses else "optimal" if optimal else "feasible",
         value=(-judgement.objective if statement.maximize else judgement.objective) + 0.0,

@@ -8,6 +8,7 @@ from cslmodel._atoms import Atom, Named, Not
 
 from .. import ops
 from ..nodes import Node, find, mean_parts, walk
+from ..row_statistics import Inf, Quantile
 
 #: The precedences, in Python's order, that operations other than atoms need.
 COMPARISON, SUM, PRODUCT, SIGN, POWER, TIGHTEST = 1, 5, 6, 7, 8, 9
@@ -134,6 +135,8 @@ def _phrase(node: Node, features: Mapping[ops.Encoding, str]) -> Phrase:
             return _statistic(Phrase(letter, [], rf"\{letter}"), "[{0}]", args[0], node)
         case Named(title, settings):
             return _statistic(title, "({0})", [*(each.args[0] for each in args[1:]), *settings], args[1])
+        case Inf() | Quantile():
+            return _statistic(op.name, "({0})", [args[0].args[0], *vars(op).values()], args[0])
         case ops.Perturbed():
             return Phrase("{0} + delta", args, r"{0} + \delta", SUM)
         case ops.WorstCase(radius, norm):

@@ -7,6 +7,7 @@ from cslmodel._atoms import Op
 from cslmodel._codecs import Codec, Context, Refusal, expect, listed, reference, tagged, typed, within
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, node, walk
+from cslmodel._language.row_statistics import OverRows
 
 from .archive import limit
 from .operations import CODECS, OPERATIONS, TAGS
@@ -74,6 +75,8 @@ def _fits(op: Op, args: Sequence[Node]) -> bool:
             return model.has_intercept
         case ops.IsIn() | ops.Codes() | ops.Perturbed():
             return args[0].distribution is not None
+        case OverRows():
+            return all(isinstance(arg.op, ops.Mean) for arg in args)
         case ops.AcrossGroups():
             return bool(args[0].keys)
         case ops.WorstCase():

@@ -32,7 +32,7 @@ from cslmodel._codecs import (
     row,
 )
 from cslmodel._data.features.base import BASES
-from cslmodel._language import ops
+from cslmodel._language import ops, row_statistics
 from cslmodel._language.models import Predictor
 
 
@@ -84,6 +84,7 @@ _KEY = Codec(
 )
 _SOME_LEVELS = LEVELS.where(len, "there are no levels")
 _NOT_NEGATIVE = FINITE.where(lambda value: value >= 0, "a number is negative")
+_SHARE = FINITE.where(lambda value: 0 < value < 1, "a share is not between 0 and 1")
 _MODEL = reference("models").where(
     lambda owner: isinstance(owner, Predictor), "a variable stands for a model"
 )
@@ -121,6 +122,10 @@ OPERATIONS: dict[str, Operation] = {
     "lowest": _operation(ops.Lowest, 1),
     "highest": _operation(ops.Highest, 1),
     "named": _operation(atoms.Named, 2, _ANY, title=TEXT, settings=listed(FINITE)),
+    "variance": _operation(row_statistics.Variance, 1),
+    "quantile": _operation(row_statistics.Quantile, 1, share=_SHARE),
+    "cvar": _operation(row_statistics.CVaR, 1, share=_SHARE),
+    "auc": _operation(row_statistics.Auc, 2),
     "perturbed": _operation(ops.Perturbed, 1),
     "worst_case": _operation(
         ops.WorstCase,

@@ -8,6 +8,7 @@ from cslmodel._compiler.analysis import population_facts
 from cslmodel._evaluation.binding import Binding
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
+from cslmodel._language.row_statistics import OverRows
 
 
 def reachable_sides(binding: Binding, root: Node) -> frozenset[int]:
@@ -42,5 +43,7 @@ def _trends(of: Node, facts: Mapping[Node, Facts]) -> Sequence[int]:
             return [0, 1, 1]
         case atoms.Atom():
             return op.directions([facts[arg] for arg in of.args])
-    rises = isinstance(op, ops.Mean | ops.Sup | ops.Highest | ops.Lowest)
+    rises = isinstance(op, ops.Mean | ops.Sup | ops.Highest | ops.Lowest) or (
+        isinstance(op, OverRows) and op.rises
+    )
     return [int(rises and index == 0) for index in range(len(of.args))]

@@ -18,6 +18,8 @@ from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import Node, find, node, walk
+from cslmodel._language.printing.text import describe
+from cslmodel._language.row_statistics import Auc, OverRows, Quantile
 
 from .._report import Sense
 from .attacks import reachable_sides
@@ -86,9 +88,16 @@ class Reader:
         self.facts = facts = population_facts(
             binding, [mean.args[0] for mean in self.means], fixed=self.is_fixed
         )
+        # A statistic of ranks needs no range, so `loss_bound` says nothing of its values.
+        summed = set(walk([self.root], lambda each: () if isinstance(each.op, Quantile | Auc) else each.args))
         self.ranges = {
-            mean: Range(name, mean.args[0], facts[mean.args[0]].range, declared) for mean in self.means
+            mean: Range(
+                name, mean.args[0], facts[mean.args[0]].range, declared if mean in summed else ANYTHING
+            )
+            for mean in self.means
         }
+        #: Why one of its statistics has no bound on these rows, if a subclass finds that.
+        self.hindrance: str | None = None
         self.assumptions = tuple(
             dict.fromkeys(filter(None, (each.assumption for each in self.ranges.values())))
         )
@@ -110,6 +119,13 @@ class Reader:
     def ratio(self, top: Terms, bottom: Terms) -> Formula | None:
         """Read the ratio of two sums of means as one formula, if that is tighter than bounding each."""
         return None
+
+    def statistic(self, place: Place, means: Sequence[Place]) -> Formula:
+        """Read a statistic that is not a mean, of the values that these means average."""
+        self.hindrance = (
+            f"No bound is known on {describe(place.node, 70)} from the training rows. Use certify."
+        )
+        return Within(ANYTHING)
 
     def claims(self) -> list[Claim]:
         """Make one claim for each group and each entry."""
@@ -215,6 +231,8 @@ class Reader:
         if isinstance(op, ops.Sup):
             unfound = Within(Interval(0, math.inf), nominal=0)  # what a better adversary would add
             return _sum([self._formula(args[0], place.group, place.entry), unfound])
+        if isinstance(op, OverRows):
+            return self.statistic(place, [self._place(arg, place.group, place.entry) for arg in args])
         if not isinstance(op, atoms.Atom):
             return Within(ANYTHING)
         if not op.elementwise:

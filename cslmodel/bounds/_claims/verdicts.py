@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 from cslmodel._language import ops
 from cslmodel._language.nodes import distributions, find
@@ -9,6 +10,7 @@ from cslmodel._language.printing.text import describe
 
 from .._intervals.means import Ratio
 from .._intervals.methods import CLOPPER_PEARSON
+from .._intervals.statistics import OrderStatistic
 from .._planning import holdout_size
 from .._report import Row
 from .formulas import Mean, Rule
@@ -21,6 +23,10 @@ ALWAYS = "The numbers are the probability that a row breaks it."
 ATTACK = "This is for the stated attack only; a stronger one may find worse."
 _WEAK_ATTACK = (
     "It fails under the stated attack, but a stronger one may meet it. Raise the steps of worst_case."
+)
+NO_UNIT_ROWS = (
+    "One unit with very many rows could outweigh the rest. Declare the most that any unit of the population "
+    "has, with Distribution(unit=..., unit_rows=...)."
 )
 _GAME = "The adversary as trained only bounds a sup from below, so no number of rows shows that it holds."
 
@@ -122,10 +128,14 @@ def obstacle(claim: Claim, rule: Rule, level: float) -> str | None:
         isinstance(mean.evidence, Ratio) and mean.evidence.most_rows == math.inf
         for mean in formula.directions
     ):
-        return (
-            "One unit with very many rows could outweigh the rest. Declare the most that any unit of the population "
-            "has, with Distribution(unit=..., unit_rows=...)."
-        )
+        return NO_UNIT_ROWS
+    if reader.hindrance:
+        return reader.hindrance
+    for (mean, trend), side in product(formula.directions.items(), claim.sides):
+        end, quantile = side * trend, mean.evidence
+        if isinstance(quantile, OrderStatistic) and end and end * mean.bound(end, level, rule) == math.inf:
+            fewest = math.ceil(math.log(level) / math.log(quantile.share if end > 0 else 1 - quantile.share))
+            return f"A bound on this quantile takes at least {fewest:,} independent draws. Supply more rows."
     unbounded = [known for known in reader.ranges.values() if not known.interval.bounded]
     if (
         unbounded

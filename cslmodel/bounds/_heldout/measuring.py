@@ -3,36 +3,42 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from cslmodel._atoms import Interval
 from cslmodel._atoms.arrays import Array, flat
-from cslmodel._compiler.provenance import units_of
+from cslmodel._atoms.facts import UNIT
+from cslmodel._compiler.provenance import columns_in, units_of
 from cslmodel._data import digest, share_rows
 from cslmodel._errors import DataError
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Evaluator, means_in
-from cslmodel._evaluation.groups import members
+from cslmodel._evaluation.groups import members, rows_of_groups
 from cslmodel._language import ops
 from cslmodel._language.conditions import split_condition
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import Node, find, mean_parts
 from cslmodel._language.printing.text import describe
+from cslmodel._language.row_statistics import Inf, Quantile
 
 from .._claims.exclusion import Scope, are_exclusive
-from .._claims.formulas import Formula, Mean
+from .._claims.formulas import Formula, Mean, Within
 from .._claims.reading import Place, Reader, Terms
+from .._claims.verdicts import NO_UNIT_ROWS
 from .._intervals.gaffke import Floats
-from .._intervals.means import Rate, Ratio, Sample
+from .._intervals.means import Evidence, Rate, Ratio, Sample
 from .._intervals.methods import Method
+from .._intervals.statistics import Blocks, LeastCost, OrderStatistic, Rows
 from .holdout import STREAM
 
 #: The exact bounds cost milliseconds for each group, or each pair. Among more groups the disc and the union serve.
 _MOST_EXACT_GROUPS = 100
 _APART = "estimated: No unit has rows in two of the groups that are compared, as none of these has."
+_AUC_IN_UNITS = (
+    "No bound is known on an AUC of rows that come in units. Certify a table with one row of each unit."
+)
 
 
 class Measurement:
@@ -49,6 +55,7 @@ class Measurement:
             for name, table in binding.tables.items()
             if name in declared and declared[name].unit is not None
         }
+        self._roots, self._digests = roots, dict[str, int]()
         self._scopes: dict[Scope, Array | slice] = {}
         self._values: dict[Node, Array] = {}
         self._rows: dict[tuple[object, ...], list[Array | slice]] = {}
@@ -107,6 +114,22 @@ class Measurement:
         present = np.bincount(codes) > 0
         return [np.bincount(codes, values)[present] for values in columns]
 
+    def rows(self, place: Place, span: Interval) -> Rows:
+        """The values that a mean would average, for a statistic of another kind."""
+        values, name = self.draws(place), str(place.node.args[0].distribution)
+        if name not in self._units:
+            return Rows(np.sort(values), span, self.method)
+        codes, order = self._units[name][0][self.partition(place.node)[place.group]], np.argsort(values)
+        units = np.unique(codes, return_inverse=True)[1][order]
+        return Rows(values[order], span, self.method, units, self.declared[name].unit_rows or math.inf)
+
+    def seed(self, distribution: str) -> tuple[int, int]:
+        """A seed for shuffling sorted rows. It follows from the table, as one fixed shuffle is not a random one."""
+        if distribution not in self._digests:
+            table = self.binding.tables[distribution]
+            self._digests[distribution] = digest(table, columns_in(self._roots, table))
+        return STREAM, self._digests[distribution]
+
     def partition(self, mean: Node) -> list[Array | slice]:
         """The rows of each group."""
         value, condition, keys = mean_parts(mean)
@@ -117,12 +140,7 @@ class Measurement:
             if moving is not None:
                 met = _defined(moving, self._values[moving][:, 0]) > 0
                 number = np.where(met, np.int16(0) if number is None else number, np.int16(-1))
-            if number is None:
-                self._rows[key] = [slice(None)]
-            else:
-                order = np.argsort(number, kind="stable")  # a radix sort, so linear
-                starts = np.searchsorted(number[order], np.arange(len(groups) + 1))
-                self._rows[key] = [order[start:stop] for start, stop in pairwise(starts)]
+            self._rows[key] = rows_of_groups(number, len(groups))
         return self._rows[key]
 
 
@@ -177,6 +195,37 @@ class MeasuredReader(Reader):
             scope,
             self.measurement.method.for_means,
         )
+
+    def statistic(self, place: Place, means: Sequence[Place]) -> Formula:
+        op, measurement = place.node.op, self.measurement
+        scope = measurement.scope(min(means, key=lambda each: len(measurement.draws(each))))
+        known, draws, method = (
+            self.ranges[means[0].node],
+            measurement.declared[scope.distribution],
+            measurement.method,
+        )
+        rows = measurement.rows(means[0], known.interval)
+        if len(rows.values):
+            known.check(rows.values[0], rows.values[-1])
+        if rows.most_rows == math.inf:
+            self.hindrance = NO_UNIT_ROWS
+        evidence: Evidence
+        if isinstance(op, Quantile):
+            evidence = OrderStatistic.of(rows, op.share)
+            credit = method.for_rates if draws.unit is None else method.for_means
+            name = f"order statistic by {credit.name}"
+        elif isinstance(op, Inf):
+            evidence, credit = LeastCost(op, rows, measurement.seed(scope.distribution)), method.for_means
+            name = f"{credit.name} about a centre"
+        else:
+            evidence = Blocks.of(
+                rows.values, measurement.draws(means[1]), method, measurement.seed(scope.distribution)
+            )
+            credit, name = method.for_means, f"{method.for_means.name} on blocks"
+            if draws.unit is not None:
+                self.hindrance = _AUC_IN_UNITS
+                return Within(UNIT, evidence.mean)
+        return Mean(evidence, scope, replace(credit, name=name + " on units" * (draws.unit is not None)))
 
     def _mean(self, terms: Terms, scope: Scope) -> Mean:
         values, span = self._summed(terms)

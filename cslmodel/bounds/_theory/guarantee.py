@@ -86,7 +86,11 @@ def _feasibility(trained: Trained, reader: UniformReader, claim: Claim) -> Row:
     is_always = trained.statement.constraints[reader.name].per_row
     if is_always and not standing.met:
         return replace(row, verdict="violated", note="A training row breaks it.")
-    lacks = [*reader.lacks, *([_WITHHELD] if reader.is_withheld(formula) else [])]
+    lacks = (
+        [reader.hindrance]
+        if reader.hindrance
+        else [*reader.lacks, *([_WITHHELD] if reader.is_withheld(formula) else [])]
+    )
     if lacks or math.isnan(row.estimate):
         return replace(row, note=" ".join(dict.fromkeys(lacks)) or "No bound is known. Use certify.")
     delta = reader.setting.delta

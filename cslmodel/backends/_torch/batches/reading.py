@@ -118,6 +118,8 @@ class _TensorBatch:
             )
         if isinstance(op, ops.Features):
             return self._features(of, op)
+        if isinstance(op, ops.InGroup):
+            return squeezed(self._inside(of.args, op.groups).to(self._plan.dtype))
         if isinstance(op, ops.Codes):
             return hits(self._value(of.args[0])[:, None], op.levels).byte().argmax(1)
         interpreter = Interpreter([of], encoders, computed=[of])
@@ -151,7 +153,13 @@ class _TensorBatch:
     def _groups(self, average: Average) -> Tensor:
         """Each row's group number, or -1."""
         _, condition, keys = mean_parts(average.node)
-        groups: Sequence[Any] = self._host.groups.get(average.node, [None])
+        inside = self._inside(keys, self._host.groups.get(average.node, [None]))
+        if (fixed := split_condition(condition)[0]) is not None:
+            inside &= self._value(fixed)[:, None] > 0
+        return torch.where(inside.any(1), inside.byte().argmax(1), -1)
+
+    def _inside(self, keys: Sequence[Node], groups: Sequence[Any]) -> Tensor:
+        """Whether each row is in each group."""
         inside = torch.ones(self._length, len(groups), dtype=torch.bool, device=self._device)
         for position, key in enumerate(keys):
             levels = [group[position] if len(keys) > 1 else group for group in groups]
@@ -163,9 +171,7 @@ class _TensorBatch:
                 inside &= (
                     self._send(np.array([[one == level for level in levels] for one in present])[codes]) > 0
                 )
-        if (fixed := split_condition(condition)[0]) is not None:
-            inside &= self._value(fixed)[:, None] > 0
-        return torch.where(inside.any(1), inside.byte().argmax(1), -1)
+        return inside
 
     def _send(self, value: Any) -> Tensor:
         return as_tensor(value, self._plan.dtype).to(self._device, non_blocking=True)
