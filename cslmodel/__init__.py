@@ -57,6 +57,7 @@ from ._language.reformulations.dispersion import std, variance
 from ._language.reformulations.ranking import auc
 from ._language.reformulations.tails import cvar, quantile
 from ._language.statistics import E, P, always, highest, lowest, spread, sup, worst_case
+from ._models.frozen import Frozen
 from ._models.layers import MLP, Linear
 from ._models.modules import Model
 from ._problem import Problem
@@ -65,12 +66,14 @@ if _typing.TYPE_CHECKING:
     from . import bounds, datasets
     from ._results.solution import Solution, load
     from ._results.tradeoff import Tradeoff
+    from ._workflows.auditing import certify
     from .bounds import Report
 else:
     #: What is only needed once there is a result, and where it lives.
     _LATER = {
         "Report": ".bounds",
         "Solution": "._results.solution",
+        "certify": "._workflows.auditing",
         "load": "._results.solution",
         "Tradeoff": "._results.tradeoff",
     }
@@ -90,11 +93,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "MLP", "BackendError", "Constraint", "CslError", "CslWarning", "DataError", "Distribution", "E", "Expr",
-    "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem",
+    "Frozen", "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem",
     "RandomFourier", "Report", "Solution", "Splines", "Tradeoff", "UnboundedError", "Variable", "always",
-    "apply", "argmax", "auc", "backends", "bounds", "clip", "concat", "constant", "cross_entropy", "cvar",
-    "datasets", "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss", "huber", "kl_logits",
-    "load", "log", "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm", "pinball_loss",
-    "quad_form", "quantile", "relu", "sigmoid", "softmax", "softplus", "spread", "sqrt", "std", "sum",
-    "sum_squares", "sup", "tweedie_loss", "variance", "where", "worst_case", "xlogx",
+    "apply", "argmax", "auc", "backends", "bounds", "certify", "clip", "concat", "constant", "cross_entropy",
+    "cvar", "datasets", "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss", "huber",
+    "kl_logits", "load", "log", "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm",
+    "pinball_loss", "quad_form", "quantile", "relu", "sigmoid", "softmax", "softplus", "spread", "sqrt",
+    "std", "sum", "sum_squares", "sup", "tweedie_loss", "variance", "where", "worst_case", "xlogx",
 ]  # fmt: skip

@@ -14,7 +14,14 @@ from cslmodel.backends._interface import Backend
 
 ROOT = Path(__file__).parent.parent
 SNAPSHOT = ROOT / "tests" / "golden" / "public_names.txt"
-MODULES = ["cslmodel", "cslmodel.backends", "cslmodel.bounds", "cslmodel.datasets", "cslmodel.torch"]
+MODULES = [
+    "cslmodel",
+    "cslmodel.backends",
+    "cslmodel.bounds",
+    "cslmodel.datasets",
+    "cslmodel.sklearn",
+    "cslmodel.torch",
+]
 
 
 def signature(function):
@@ -38,7 +45,7 @@ def members(kind):
     if issubclass(kind, Owner):  # the protocol of models is not for users
         names -= {*vars(Owner), "requirements"} - {"trainable", "hidden"}
     names -= set(vars(Backend)) if issubclass(kind, Backend) else set()  # what the workflows ask of it
-    for name in sorted(name for name in names if not name.startswith("_")):
+    for name in sorted(name for name in names if not name.startswith("_") and not name.endswith("_request")):
         member = inspect.getattr_static(kind, name, None)
         yield name + (signature(member) if inspect.isfunction(member) else "")
 

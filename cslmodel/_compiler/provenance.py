@@ -9,9 +9,17 @@ from cslmodel._data import Fingerprint, Table, fingerprint, repeating_identifier
 from cslmodel._errors import DataError
 from cslmodel._language import ops
 from cslmodel._language.distributions import declarations
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, find, walk
 
 from .program import Program
+
+REMEDIES = (
+    "If the rows were oversampled, split first and oversample only those for training, or use weights. If they "
+    "come in units, such as customers, write Distribution(unit=column, unit_rows=most). If they repeat by chance, "
+    "write Distribution(independent=True)."
+)
+FRESH_ROWS = "Pass held-out rows that played no part."
 
 
 def units_of(table: Table, draws: ops.Draws) -> tuple[Array, tuple[ops.Level, ...]]:
@@ -38,8 +46,8 @@ def columns_in(roots: Sequence[Node], table: Table) -> list[ops.Name]:
     """Those of the table's columns that the roots may read. No encoder need be fitted yet."""
     reads = [each.op for each in find(roots, ops.Reads)]
     named = {op.name for op in reads if isinstance(op, ops.Column)}
-    encodings = {op.encoding for op in reads if isinstance(op, ops.Features)}
-    return [name for name in table.names if name in named or any(each.may_read(name) for each in encodings)]
+    wholes = {op for op in reads if isinstance(op, ops.Features | ops.Rows)}
+    return [name for name in table.names if name in named or any(each.may_read(name) for each in wholes)]
 
 
 def _categories(roots: Sequence[Node]) -> set[ops.Name]:
@@ -77,4 +85,47 @@ def fingerprints(program: Program, tables: Mapping[str, Table] | None = None) ->
             unit = repeating_identifier(table, meant=_categories(roots))
         if columns:
             marks.append(fingerprint(table, columns, features=features, unit=unit))
+        if any(call.distribution == name and read.columns is None for call, read in _on_rows(roots)):
+            marks.append(fingerprint(table, table.names, unit=unit))
     return marks
+
+
+def recognition(seen: Fingerprint, table: Table, draws: ops.Draws) -> tuple[str, str] | None:
+    """How a table is related to a marked one, as a verb with its object to come, and what to do about it."""
+    if seen.matches(table):
+        return "has the same rows as", FRESH_ROWS
+    if seen.overlaps(table, independent=draws.independent):
+        return "shares many rows with", FRESH_ROWS
+    if seen.unit in table.names and not draws.independent and seen.shares_units(table, seen.unit):
+        remedy = "Split by that column, so that each unit is on one side."
+        return f"shares values of {seen.unit!r} with", remedy + f" {REMEDIES}" * (draws.unit is None)
+    return None
+
+
+def in_sample(roots: Sequence[Node], table: Table, draws: ops.Draws) -> tuple[str, str] | None:
+    """Say how a table is related to one that a frozen model was fitted on, and what to do about it."""
+    for owner in (each for each in owners(roots) if each.origin is not None):
+        # `.on` may have moved the model to a distribution with another unit.
+        if any(read.draws.unit == draws.unit and owner in owners([call]) for call, read in _on_rows(roots)):
+            owner.origin.add_unit(draws.unit, owner.name)
+        found = [recognition(seen, table, draws) for seen in owner.origin.marks]
+        if any(found) or owner.origin.shares_rows(table, independent=draws.independent):
+            fault, remedy = next(filter(None, found), ("shares rows with", FRESH_ROWS))
+            return f"{fault} the one that the frozen model {owner.name!r} was fitted on", remedy
+    return None
+
+
+def frozen_assumptions(roots: Sequence[Node], rows: str) -> list[str]:
+    """What a report on these `rows`, such as "held-out rows", rests on for each model that was fitted elsewhere."""
+    models = dict.fromkeys(call.op.model for call, _ in _on_rows(roots) if isinstance(call.op, ops.Call))
+    return [
+        f"declared: The frozen model {model.name!r} was fitted and chosen without the {rows}. That was not checked."
+        if model.origin is None
+        else f"declared: The frozen model {model.name!r} was fitted and chosen on its stated training table alone. "
+        f"The {rows} were checked against that."
+        for model in models
+    ]
+
+
+def _on_rows(roots: Sequence[Node]) -> list[tuple[Node, ops.Rows]]:
+    return [(call, read) for call in find(roots, ops.Call) if isinstance(read := call.args[0].op, ops.Rows)]

@@ -63,8 +63,9 @@ def _margins(program: Program) -> Iterator[Node]:
         else:
             continue
         models = [call.op.model for call in find([margin], ops.Call) if isinstance(call.op, ops.Call)]
-        is_ours = all(model.differentiable and not model.user_code for model in models)
-        if models and is_ours and margin.smooth and not find([margin], ops.WorstCase):
+        trained = [model for model in models if model.trainable]
+        is_ours = all(model.differentiable and not model.user_code for model in trained)
+        if trained and is_ours and margin.smooth and not find([margin], ops.WorstCase):
             yield margin
 
 

@@ -93,6 +93,21 @@ def digest(table: Table, columns: Iterable[Name]) -> int:
     return total(hash_rows(table, chosen_cells(table, columns)))
 
 
+def table_sha256(table: Table, columns: Iterable[Name]) -> str:
+    """Hash every row on all these columns, in any order and from any container. Of a long array, some cells count."""
+
+    def hashes(name: Name) -> Array:
+        if table.is_readable(name):
+            width = math.prod(table.shape(name))
+            return _column_hashes(table, name, width if table.is_sparse(name) else min(width, MOST_COLUMNS))
+        printed = table.printed(name)
+        return mix(_level_keys(printed) + np.uint64(text_hash(str(name)))).take(table.select(printed.codes))
+
+    return hashlib.sha256(
+        np.sort(row_hashes(len(table), map(hashes, columns))).astype("<u8").tobytes()
+    ).hexdigest()
+
+
 def mix(keys: Array) -> Array:
     """Apply the finaliser of SplitMix64: a bijection under which each input bit changes half the output."""
     keys = keys ^ (keys >> np.uint64(30))

@@ -87,6 +87,19 @@ class Table:
         """The table that this one was taken from, with all its rows."""
         return self if self._is_whole else Table(self._source)
 
+    @property
+    def container(self) -> Any:
+        """What the user gave, with all its rows. `index` picks this table's."""
+        return self._source.data
+
+    @property
+    def index(self) -> slice | Array:
+        return self._index
+
+    def cells(self, name: Name) -> Sequence[Any] | Array:
+        """Fetch a column of single values, unparsed and with all the source's rows."""
+        return self._source.cells(name, slice(None))
+
     def require(self, names: Iterable[Name]) -> None:
         missing = [name for name in names if name not in self._source.name_set]
         if missing:

@@ -72,6 +72,8 @@ class Memory:
             elif isinstance(op, ops.Features):
                 names = (name for name in self.encoders[op.encoding].columns if name not in op.assigned)
                 read.setdefault(op.distribution, {}).update(dict.fromkeys(names))
+            elif isinstance(op, ops.Rows):
+                read.setdefault(op.distribution, {}).update(dict.fromkeys(op.columns or ()))
         return read
 
 

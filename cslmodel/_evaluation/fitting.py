@@ -9,6 +9,7 @@ import numpy as np
 
 from cslmodel._atoms import Shape
 from cslmodel._data import Encoder, Table, as_table, is_table
+from cslmodel._data.frames import RawRows
 from cslmodel._errors import DataError, ModelingError, listing, suggestion
 from cslmodel._language import ops
 from cslmodel._language.distributions import Distribution, declarations
@@ -132,15 +133,14 @@ def bind_trained(
                 f"The features ({encoding_text(each.op.encoding)}) were not in the solved problem, so they have no "
                 f"encoder. Use the ones that it had ({fitted}), with .on(...) for another distribution."
             )
-    parameters = dict(parameters)
     for owner in owners(roots):
         if owner.name not in parameters and not owner.trainable:
-            parameters[owner.name] = initial(owner, 0, 0)
-        elif owner.name not in parameters:
+            continue  # it brings its own values
+        if owner.name not in parameters:
             raise ModelingError(
                 f"The solution has no values for {owner.name!r}. {suggestion(owner.name, parameters)}"
             )
-        elif not owner.fits(parameters[owner.name]):
+        if not owner.fits(parameters[owner.name]):
             raise ModelingError(
                 f"The solution's {owner.name!r} has another architecture or shape than this one. "
                 "Use the model that was in the problem, or give a new frozen model its own name."
@@ -193,7 +193,10 @@ def _probe(binding: Binding, roots: Sequence[Node], seed: int) -> tuple[dict[Nod
                     raise ModelingError(
                         f"The model {owner.name!r} is never called, so its size is unknown. Use f(x)."
                     )
-                parameters[owner.name] = initial(owner, math.prod(shape_of(args[0])) if args else 0, seed)
+                start = initial(owner, math.prod(shape_of(args[0])) if args else 0, seed)
+                if args and isinstance(read := each.args[0].op, ops.Rows):
+                    start = start.prepared(RawRows(binding.tables[read.distribution], read.columns))
+                parameters[owner.name] = start
         if isinstance(op, ops.Mean):
             values[each] = _probe_mean(each, args)
         elif isinstance(op, OverRows):

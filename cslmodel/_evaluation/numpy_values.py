@@ -11,6 +11,7 @@ import numpy as np
 from cslmodel import _atoms as atoms
 from cslmodel._atoms.arrays import Array, aligned, flat, squeezed
 from cslmodel._data import CategoricalBlock, Design, Encoder, Table, as_table
+from cslmodel._data.frames import RawRows
 from cslmodel._data.spelling import respellings
 from cslmodel._errors import DataError, ModelingError, listing
 from cslmodel._language import ops
@@ -95,12 +96,15 @@ class Scope:
                 return np.broadcast_to(value, (len(table), *value.shape[1:]))
             case ops.Noise(shape=shape):
                 return self.rng.standard_normal((len(table), *shape))
-            case ops.Features(encoding=encoding, assigned=assigned):
+            case ops.Features(assigned=assigned) | ops.Rows(assigned=assigned):
                 values = [
                     dense(value) if arg.distribution else value[0]
                     for arg, value in zip(of.args, args, strict=True)
                 ]
-                return self.encoders[encoding].encode(table, dict(zip(assigned, values, strict=True)))
+                changes = dict(zip(assigned, values, strict=True))
+                if isinstance(op, ops.Rows):
+                    return RawRows(table, op.columns, changes)
+                return self.encoders[op.encoding].encode(table, changes)
             case ops.IsIn(wanted) | ops.Codes(wanted) if args:
                 return _match(of, dense(args[0]), wanted)
         column = of.args[0].op
@@ -141,7 +145,7 @@ def _in_group(of: Node, op: ops.InGroup, args: Sequence[Value], table: Table) ->
 
 
 def _is_text(value: Value) -> bool:
-    return not isinstance(value, Design) and value.dtype == object
+    return not isinstance(value, Design | RawRows) and value.dtype == object
 
 
 def _same_text(of: Node, a: Array, b: Array) -> Array:

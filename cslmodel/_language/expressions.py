@@ -329,8 +329,8 @@ def _assigned(root: Node, changes: Mapping[ops.Name, Node]) -> Node:
         op = old.op
         if isinstance(op, ops.Column) and op.name in changes:
             return node(ops.Assigned(op.distribution, op.name, draws=op.draws), value(op.name, op))
-        if isinstance(op, ops.Features):
-            fresh = [name for name in changes if op.encoding.may_read(name) and name not in op.assigned]
+        if isinstance(op, ops.Features | ops.Rows):
+            fresh = [name for name in changes if op.may_read(name) and name not in op.assigned]
             values = dict(zip(op.assigned, args, strict=True)) | {name: value(name, op) for name in fresh}
             names = tuple(sorted(values, key=repr))
             return node(replace(op, assigned=names), *(values[name] for name in names))

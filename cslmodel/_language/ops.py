@@ -94,6 +94,20 @@ class Features(Reads):
     encoding: Encoding
     assigned: tuple[Name, ...] = ()
 
+    def may_read(self, name: Name) -> bool:
+        return self.encoding.may_read(name)
+
+
+@dataclass(frozen=True)
+class Rows(Reads):
+    """Raw columns, or all of them if None, for a model that encodes them itself. The arguments are as for features."""
+
+    columns: tuple[Name, ...] | None
+    assigned: tuple[Name, ...] = ()
+
+    def may_read(self, name: Name) -> bool:
+        return self.columns is None or name in self.columns
+
 
 @dataclass(frozen=True)
 class Noise(Reads):

@@ -22,6 +22,10 @@ class Owner(ABC):
     user_code: bool = False
     #: The user's own torch module, if it wraps one.
     module: Any = None
+    #: The `Origin` that knows the rows on which it was fitted elsewhere, if the user named them.
+    origin: Any = None
+    #: The labels that its scores stand for, if it knows them.
+    classes: tuple[Any, ...] | None = None
     #: How many scores it gives a row; None if only a call can tell.
     outputs: int | None = None
     #: The widths of the arrays that it holds for each row while it scores, which limit the rows scored at once.

@@ -189,18 +189,21 @@ def _exposing(body: Node, source: Node) -> Node:
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node | None:
         op, moved = old.op, source.op
-        if not isinstance(op, ops.Features) or old is source or old.distribution != source.distribution:
+        if (
+            not isinstance(op, ops.Features | ops.Rows)
+            or old is source
+            or old.distribution != source.distribution
+        ):
             return None
-        if isinstance(moved, ops.Features) and moved.encoding == op.encoding and old not in inside:
+        is_same = (
+            isinstance(moved, ops.Features) and isinstance(op, ops.Features) and moved.encoding == op.encoding
+        )
+        if is_same and old not in inside:
             raise ModelingError(
                 f"worst_case would move {describe(source)} and leave {describe(old)} where it is. "
                 "Take the worst case of each part, and assign afterwards."
             )
-        if (
-            isinstance(moved, ops.Column)
-            and op.encoding.may_read(moved.name)
-            and moved.name not in op.assigned
-        ):
+        if isinstance(moved, ops.Column) and op.may_read(moved.name) and moved.name not in op.assigned:
             return node(replace(op, assigned=(*op.assigned, moved.name)), *args, source)
         return None
 

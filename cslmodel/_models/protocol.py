@@ -20,6 +20,8 @@ from cslmodel._language.nodes import Node
 if TYPE_CHECKING:
     import torch
 
+    from cslmodel._data.frames import RawRows
+
 #: A kind can be saved once both halves join, as in `@MODELS.member("tag", field=CODEC)`. One with `user_code` is read
 #: as a `functools.partial` with the keyword `name`, which takes its values and its entry in `load(modules=)`.
 MODELS, VALUES = Family(), Family()
@@ -45,6 +47,10 @@ class Fitted(ABC):
         A model of our own gets one input: a `Design` of features, or else a matrix. Either takes `@`.
         One with `user_code` gets a value for each argument of `call`, which it can name in an error.
         """
+
+    def prepared(self, rows: RawRows) -> Self:
+        """For a model that is called on `ops.Rows`: the values, checked on the whole of the first table they meet."""
+        return self
 
     def weight_array(self) -> Array:
         """The value of `f.weights`."""

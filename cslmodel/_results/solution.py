@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.versions import versions
 from cslmodel._errors import ModelingError, suggestion
 from cslmodel._language.expressions import Expr
 from cslmodel._language.models import Predictor, by_name
@@ -19,7 +20,7 @@ from cslmodel.bounds import Report
 from cslmodel.bounds._claims.ranges import LossBound as LossBound
 
 from .queries import coefficients, evaluate
-from .versions import versions
+from .views.subject import About
 
 if TYPE_CHECKING:
     import torch
@@ -47,6 +48,10 @@ class Solution:
     _versions: Mapping[str, str] = field(default_factory=versions, kw_only=True)
     #: What the user's code gave when it was saved, for a loaded solution.
     _probes: tuple[Probe, ...] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.certificate is not None:
+            object.__setattr__(self, "certificate", replace(self.certificate, _subject=About(self._trained)))
 
     @property
     def status(self) -> str:
@@ -142,7 +147,7 @@ class Solution:
         """
         from cslmodel.bounds._theory.guarantee import guarantee
 
-        return guarantee(
+        report = guarantee(
             self._trained,
             data,
             nu=nu,
@@ -152,6 +157,7 @@ class Solution:
             lipschitz=lipschitz,
             lambda_norm=lambda_norm,
         )
+        return replace(report, _subject=About(self._trained, is_certificate=False, is_held_out=False))
 
     def certify(
         self,
@@ -169,7 +175,8 @@ class Solution:
         from cslmodel.bounds._heldout.certify import certify
 
         named = None if constraints is None else named_constraints(constraints)
-        return certify(self._trained, data, named, delta=delta, loss_bound=loss_bound, method=method)
+        report = certify(self._trained, data, named, delta=delta, loss_bound=loss_bound, method=method)
+        return replace(report, _subject=About(self._trained, named))
 
     def optimality(
         self, data: Any, *, delta: float = 0.05, loss_bound: LossBound = None, seed: int = 0
@@ -177,7 +184,8 @@ class Solution:
         """Bound, from held-out rows, how far a convex problem's objective is from the best possible."""
         from cslmodel.bounds._heldout.optimality import optimality
 
-        return optimality(self._trained, data, delta=delta, loss_bound=loss_bound, seed=seed)
+        report = optimality(self._trained, data, delta=delta, loss_bound=loss_bound, seed=seed)
+        return replace(report, _subject=About(self._trained, is_certificate=False))
 
     def plot(self) -> Figure:
         """The objective, the slacks and the multipliers as the solve went, as a Matplotlib figure.

@@ -35,6 +35,7 @@ from cslmodel.bounds._heldout.certify import (
     measured,
     roots_of,
 )
+from cslmodel.bounds._heldout.evidence import with_evidence
 from cslmodel.bounds._heldout.holdout import Holdout
 from cslmodel.bounds._report import Report, gathered
 
@@ -64,6 +65,8 @@ def solve_certified(
     search = _Search(statement, program, settings, held, delta, loss_bound)
     held.refuse(set(search.plain.fingerprints) - set(fingerprints(program)))  # those of a checkpoint
     trained, report = search.run()
+    if search.has_looked:
+        report = with_evidence(report, search.measure(trained, held.tables)[0])
     if search.has_looked or held.whole:
         trained = trained.marked(held.spent(program))
     _warn_about(trained, program, report, has_failed=search.has_failed)
@@ -95,7 +98,7 @@ class _Search:
         self.has_looked = self.has_failed = False
 
     def run(self) -> tuple[Trained, Report]:
-        claims, rule = self._measure(self.plain, self.program.binding.tables)
+        claims, rule = self.measure(self.plain, self.program.binding.tables)
         hindrances = {
             c.reader.name: reason for c in claims if c.sense and (reason := self._hindrance(c, rule))
         }
@@ -136,7 +139,7 @@ class _Search:
             passed = candidate, replace(report, notes=(*report.notes, _how_chosen(tests)))
         return passed
 
-    def _measure(self, trained: Trained, tables: Mapping[str, Table]) -> tuple[list[Claim], Rule]:
+    def measure(self, trained: Trained, tables: Mapping[str, Table]) -> tuple[list[Claim], Rule]:
         binding = trained.bind(roots_of(self.subjects), tables)
         return measured(binding, self.held.draws, self.subjects, self.declared)
 
@@ -163,7 +166,7 @@ class _Search:
                 program = recompile(self.statement, self.program.binding.on(halves[0]))
                 trained = solve_program(self.statement, program, self.settings, quiet=True)._trained
                 for sign, tables in zip((1, -1), halves, strict=True):
-                    for claim in self._measure(trained, tables)[0]:
+                    for claim in self.measure(trained, tables)[0]:
                         found[_key(claim)] = found.get(_key(claim), 0) + sign * claim.margin / 2
         except (DataError, InfeasibleError, BackendError):  # a half lacks a small group
             return {}
@@ -197,7 +200,7 @@ class _Search:
 
     def _test(self, candidate: Trained, selection: Selection) -> Report:
         self.has_looked = True
-        claims, rule = self._measure(candidate, self.held.tables)
+        claims, rule = self.measure(candidate, self.held.tables)
         return certificate(candidate, None, self.held, claims, rule, self.delta, selection)
 
     def _untested(

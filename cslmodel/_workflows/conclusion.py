@@ -10,7 +10,7 @@ import numpy as np
 from cslmodel._atoms.arrays import aligned
 from cslmodel._compiler.judging import Judgement, judge
 from cslmodel._compiler.program import PerRow, Program, Requirement
-from cslmodel._compiler.provenance import dependence, fingerprints
+from cslmodel._compiler.provenance import dependence, fingerprints, in_sample
 from cslmodel._compiler.quotients import row_unit
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Standing, Trained
@@ -24,6 +24,11 @@ from cslmodel._results.queries import as_user_value
 from cslmodel.backends._interface import Outcome, Run
 
 from .cautions import cautions, miss
+
+_TOO_GOOD = (
+    "Its scores look better on those rows than on new ones, so the limits may not hold on new rows. "
+    "Solve on rows that it has not seen."
+)
 
 
 def conclude(
@@ -60,6 +65,8 @@ def conclude(
             f"The objective is {judgement.objective} at the solution. Keep the arguments of log, sqrt and / in range."
         )
     warnings += cautions(written, judgement.evaluator, standings)
+    reused = _in_sample(program)
+    warnings += [f"{reason} {_TOO_GOOD}" for reason in reused.values()]
     for message in () if quiet else warnings:
         warn(message)
     return Trained(
@@ -73,7 +80,7 @@ def conclude(
         shapes={each: shape for each in walk(written.roots) if (shape := program.binding.shapes[each])},
         rows={name: len(table) for name, table in program.binding.tables.items()},
         fingerprints=tuple(dict.fromkeys([*outcome.fingerprints, *fingerprints(program)])),
-        dependence=_dependence(program),
+        dependence=_dependence(program) | reused,
         sampled=tuple(run.samplers),
         convex=convex,
         backend=backend,
@@ -85,6 +92,13 @@ def conclude(
             *_limits_of_status(written, sampled=bool(run.samplers)),
         ),
     )
+
+
+def _in_sample(program: Program) -> dict[str, str]:
+    """The training tables that a frozen model has seen. They are no independent draws for its scores."""
+    roots, tables = program.statement.roots, program.binding.tables
+    found = {name: in_sample(roots, tables[name], draws) for name, draws in declarations(roots).items()}
+    return {name: f"The training table {each[0]}." for name, each in found.items() if each}
 
 
 def _dependence(program: Program) -> dict[str, str]:

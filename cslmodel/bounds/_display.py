@@ -88,3 +88,14 @@ def _sections(report: "Report", shown: Sequence["Row"]) -> list[tuple[str, list[
         ("Assumptions", first(report.assumptions, _MOST_ASSUMPTIONS, "{} more are in .assumptions.")),
     ]
     return [(heading, items) for heading, items in sections if items]
+
+
+def overhang(row: "Row") -> str:
+    """Why a row of `solve_certified` can hold while a bound is past its limit; nothing for any other row."""
+    if row.verdict != "holds" or row.limit is None or row.count is None:
+        return ""
+    if row.upper <= row.limit if row.sense == "<=" else row.lower >= row.limit:
+        return ""
+    return (
+        "The bounds shown cover every candidate model, so they are wider than the test that this one passed."
+    )

@@ -1,17 +1,22 @@
 """What `certify`, `bounds` and `optimality` return."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from cslmodel._errors import ModelingError, suggestion
+from cslmodel._files import replacing
 
 from . import _display
+from ._evidence import Evidence
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ._page.report import Subject
 
 Verdict = Literal["holds", "violated", "undetermined"]
 Sense = Literal["<=", ">=", "=="]
@@ -93,6 +98,9 @@ class Report:
     rows: tuple[Row, ...]
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    #: The figures behind a certificate's verdicts, and the writer of what its page says of the model.
+    _evidence: Evidence | None = None
+    _subject: "Callable[[Report], Subject] | None" = None
 
     @property
     def verdict(self) -> Verdict:
@@ -157,6 +165,21 @@ class Report:
 
         frame = pd.DataFrame([cells(row) for row in self.rows], columns=[field.name for field in fields(Row)])
         return frame.astype({"limit": float, "count": "Int64", "rows_needed": "Int64"})
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained page for a validator, whatever the verdict. It holds no value of a single row."""
+        from ._page.report import Subject, page
+
+        text = page(self._subject(self) if self._subject else Subject(self))
+        with replacing(path) as file:
+            file.write(text.encode())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the text about the model, and not the model."""
+        return vars(self) | {"_subject": self._subject and self._subject(self)}
+
+    def _ranked(self, name: str) -> list[Row]:
+        return worst_first(self._groups[name].values())
 
     def _shown(self, most: int) -> list[Row]:
         """The rows in order, or where they are too many, the worst of them with every name's worst first."""

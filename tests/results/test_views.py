@@ -15,7 +15,7 @@ import cslmodel as csl
 from cslmodel import E, Maximize, Minimize, P, Problem
 from cslmodel._display.text import text_table
 from cslmodel._language.printing.mathml import MathML
-from cslmodel._results.views import intervals
+from cslmodel.bounds._page import intervals
 from cslmodel.bounds._report import Row
 
 pytestmark = pytest.mark.filterwarnings("ignore::cslmodel.CslWarning", "ignore:Glyph .* missing")
@@ -236,7 +236,7 @@ class TestPage:
 
     def test_every_operation_is_set_as_mathematics(self, network, page):
         shown = page(network)
-        assert "code" not in shown.tags
+        assert [tag for tag, _ in shown.elements].count("code") == 1  # the digest
         assert {"msub", "msup", "munder"} <= shown.tags
 
 

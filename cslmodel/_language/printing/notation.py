@@ -110,9 +110,10 @@ def _phrase(node: Node, features: Mapping[ops.Encoding, str]) -> Phrase:
             return Phrase("{0}", [text, name if isinstance(name, str) else f"column {name}"], "{1}")
         case ops.Assigned():
             return Phrase("({0})" if args[0].args else "{0}", args)
-        case ops.Features(encoding=encoding, assigned=assigned):
+        case ops.Features(assigned=assigned) | ops.Rows(assigned=assigned):
+            whole = feature_letter(features[op.encoding]) if isinstance(op, ops.Features) else "row"
             changes = [Phrase("{0} := {1}", pair) for pair in zip(map(str, assigned), args, strict=True)]
-            return Phrase("{0}[{1}]" if changes else "{0}", [feature_letter(features[encoding]), changes])
+            return Phrase("{0}[{1}]" if changes else "{0}", [whole, changes])
         case ops.Noise(shape=shape):
             return Phrase("noise({0})", [shape], r"\varepsilon")
         case ops.IsIn(values):

@@ -18,11 +18,11 @@ from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import Node, walk
 from cslmodel._language.printing.text import statement_text
 from cslmodel._language.row_statistics import OverRows
+from cslmodel.bounds._claims.subtraction import are_few, exposing, summands
 from cslmodel.bounds._report import Report, Row
 
 from .levels import redacted_memory
 from .notes import redacted_note
-from .subtraction import are_few, exposing, summands
 
 _TOO_FEW = f"Its figures are withheld, as they rest on fewer than {FEWEST_ROWS} rows."
 _ROUNDED = "Its figures are rounded, so that those of a few rows cannot be had by subtraction."
@@ -149,7 +149,7 @@ def _figures(trained: Trained) -> set[float]:
     return {each for each in (trained.value, *sides, *means) if math.isfinite(each)}
 
 
-def redacted_certificate(certificate: Report, trained: Trained) -> Report:
+def redacted_certificate(certificate: Report, trained: Trained, *, is_held_out: bool = True) -> Report:
     """Make the certificate that a saved file holds and a page shows. Its verdicts stay."""
     statement = simplified(trained.statement)
     roots = {"objective": statement.objective} | {
@@ -167,11 +167,19 @@ def redacted_certificate(certificate: Report, trained: Trained) -> Report:
         for mean in means[name]
     }
     exposed = exposing(counts, {})
+    if not is_held_out:  # its figures are the training rows' own
+        exposed |= {
+            mean for mean, each in trained.statistics.items() if np.isnan(each.mean[each.count > 0]).any()
+        }
+    rounded = () if certificate._evidence is None else certificate._evidence.rounded
 
     def is_exposed(row: Row) -> bool:
-        return row.name in roots and (
-            not exposed.isdisjoint(means[row.name])
-            or _tells_of_few(roots[row.name], lambda _: np.array([row.count or 0]))
+        return row.name in rounded or (
+            row.name in roots
+            and (
+                not exposed.isdisjoint(means[row.name])
+                or _tells_of_few(roots[row.name], lambda _: np.array([row.count or 0]))
+            )
         )
 
     rows = (_row(row, is_exposed=is_exposed(row)) for row in certificate.rows)

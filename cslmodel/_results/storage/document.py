@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cslmodel._codecs import (
@@ -26,6 +26,7 @@ from cslmodel._language import ops
 from cslmodel._language.printing.text import describe
 from cslmodel._models.protocol import CodeMissing, Fitted
 from cslmodel.bounds import Report
+from cslmodel.bounds._evidence import EVIDENCE
 
 from ..redaction import redacted, redacted_certificate
 from . import archive
@@ -44,6 +45,7 @@ _DOCUMENT = fields(
     format=AS_IT_IS,
     versions=mapping(TEXT, TEXT),
     certificate=optional(REPORT),
+    evidence=EVIDENCE.omitting(None),
     problem=AS_IT_IS,
     nodes=AS_IT_IS,
     models=listed(OWNER),
@@ -110,6 +112,7 @@ def _write(contents: Contents, context: Context) -> dict[str, Any]:
         "certificate": None
         if contents.certificate is None
         else redacted_certificate(contents.certificate, trained),
+        "evidence": None if contents.certificate is None else contents.certificate._evidence,
         "problem": problem,
         "nodes": nodes,
         "models": positions["models"],
@@ -147,7 +150,10 @@ def _read(document: Any, context: Context, given: Mapping[str, Any]) -> Contents
     expect(encodings <= training["encoders"].keys(), "some features have no encoder")
     trained = within("training", as_trained, statement, parameters, training)
     probes = within("probes", listed(PROBE).read, parts["probes"], context)
-    contents = Contents(trained, parts["certificate"], parts["versions"], probes)
+    certificate = (
+        None if parts["certificate"] is None else replace(parts["certificate"], _evidence=parts["evidence"])
+    )
+    contents = Contents(trained, certificate, parts["versions"], probes)
     _check_code(contents)
     return contents
 

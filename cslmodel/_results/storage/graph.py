@@ -64,11 +64,15 @@ def _read_node(saved: Any, context: Context) -> Node:
 
 def _fits(op: Op, args: Sequence[Node]) -> bool:
     """Check what the language guarantees of the nodes that it builds, and the evaluator relies on."""
+    if any(isinstance(arg.op, ops.Rows) for arg in args) and not isinstance(op, ops.Call):
+        return False
     match op:
-        case ops.Features(assigned=assigned):
+        case ops.Features(assigned=assigned) | ops.Rows(assigned=assigned):
             return len(set(assigned)) == len(assigned) == len(args)
         case ops.Mean(conditional):
             return conditional < len(args) <= _MOST_KEYS and all(arg.distribution for arg in args)
+        case ops.Call(model) if model.user_code and not model.differentiable:
+            return len(args) == 1 and isinstance(args[0].op, ops.Rows)
         case ops.Call(model):
             return any(arg.distribution is not None for arg in args) and (len(args) == 1 or model.user_code)
         case ops.Intercept(model):

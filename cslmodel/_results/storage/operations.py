@@ -106,6 +106,7 @@ OPERATIONS: dict[str, Operation] = {
     "column": _operation(ops.Column, 0, **_READS, name=NAME),
     "assigned": _operation(ops.Assigned, 1, **_READS, name=NAME),
     "features": _operation(ops.Features, 0, _ANY, **_READS, encoding=ENCODING, assigned=listed(NAME)),
+    "rows": _operation(ops.Rows, 0, _ANY, **_READS, columns=optional(listed(NAME)), assigned=listed(NAME)),
     "noise": _operation(ops.Noise, 0, **_READS, shape=SHAPE, identity=TEXT),
     "is_in": _operation(ops.IsIn, 1, values=_SOME_LEVELS),
     "codes": _operation(ops.Codes, 1, levels=_SOME_LEVELS),

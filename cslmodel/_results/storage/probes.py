@@ -76,7 +76,9 @@ def changed(probes: Sequence[Probe], trained: Trained) -> Iterator[Node]:
 
 
 def _is_users(call: Node) -> bool:
-    return isinstance(call.op, ops.Apply) or (isinstance(call.op, ops.Call) and call.op.model.user_code)
+    """Whether it gives arrays to the user's code. A model that reads raw rows has a probe of its own."""
+    is_model = isinstance(call.op, ops.Call) and call.op.model.user_code
+    return isinstance(call.op, ops.Apply) or (is_model and not isinstance(call.args[0].op, ops.Rows))
 
 
 def _is_at_hand(call: Node, trained: Trained) -> bool:

@@ -2,8 +2,10 @@
 
 from cslmodel._compiler.trained import Trained
 from cslmodel._display.markup import bullets, element, notebook_table, notebook_view
+from cslmodel._display.page import counted
 from cslmodel._display.text import WIDTH, first, one_line, text_table, wrapped
 from cslmodel.bounds import Report, _display
+from cslmodel.bounds._display import overhang
 from cslmodel.bounds._report import Row, worst_first
 
 from ..redaction import rounded_row
@@ -70,9 +72,7 @@ def _notes(trained: Trained) -> list[str]:
     if (hidden := len(trained.standings) - _MOST_CONSTRAINTS) > 0:
         broken = sum(not each.met for each in trained.standings.values()) - _MOST_CONSTRAINTS
         state = f"{broken:,} of them violated" if broken > 0 else "all met"
-        notes.insert(
-            0, f"Not shown: {wording.counted(hidden, 'more constraint')}, {state}. See .report(path)."
-        )
+        notes.insert(0, f"Not shown: {counted(hidden, 'more constraint')}, {state}. See .report(path).")
     return notes
 
 
@@ -85,7 +85,7 @@ def _certificate_heading(trained: Trained, certificate: Report | None) -> str:
 
 
 def _overhang(certificate: Report) -> str:
-    return max(map(wording.overhang, certificate.rows), default="")
+    return max(map(overhang, certificate.rows), default="")
 
 
 def _certified(certificate: Report) -> list[tuple[str, ...]]:

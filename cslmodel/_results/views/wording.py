@@ -8,13 +8,12 @@ import numpy as np
 
 from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data.disclosure import FEWEST_ROWS
-from cslmodel._evaluation.binding import Group
+from cslmodel._display.page import counted
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language.constraints import Comparison
 from cslmodel.bounds._display import number
-from cslmodel.bounds._report import Row
+from cslmodel.bounds._page.evidence import WITHHELD, group_text
 
-_WITHHELD = "withheld"
 STATUSES = {
     "optimal": "It meets the constraints on the training rows, and is proved the best that does.",
     "feasible": "It meets the constraints on the training rows. It is not proved the best that does.",
@@ -22,17 +21,9 @@ STATUSES = {
 }
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def figure(value: float, limit: float | None = None) -> str:
     """Four digits, or as many as tell the value from its limit."""
     return number(value, limit) if math.isfinite(value) else "undefined" if math.isnan(value) else str(value)
-
-
-def group_text(group: Group) -> str:
-    return ", ".join(map(str, group if isinstance(group, tuple) else (group,)))
 
 
 def rows_text(rows: Mapping[str, int]) -> str:
@@ -51,7 +42,7 @@ def objective_text(trained: Trained) -> str:
     is_redacted = any(isinstance(each, RoundedSummary) for each in trained.statistics.values())
     is_undefined = any(not each.count.all() for each in trained.statistics.values())
     is_withheld = math.isnan(trained.value) and is_redacted and not is_undefined
-    return _WITHHELD if is_withheld else f"{trained.value:.6g}"
+    return WITHHELD if is_withheld else f"{trained.value:.6g}"
 
 
 def _is_withheld(side: float, standing: Standing) -> bool:
@@ -61,7 +52,7 @@ def _is_withheld(side: float, standing: Standing) -> bool:
 def value_text(standing: Standing) -> str:
     """A value that is met may round to its limit. One that is not shows where they differ."""
     if _is_withheld(standing.left, standing):
-        return _WITHHELD
+        return WITHHELD
     if standing.met and figure(standing.left) == figure(standing.right):
         return figure(standing.left)
     return figure(standing.left, standing.right)
@@ -69,7 +60,7 @@ def value_text(standing: Standing) -> str:
 
 def limit_text(sense: str, standing: Standing) -> str:
     if _is_withheld(standing.right, standing):
-        return f"{sense} {_WITHHELD}"
+        return f"{sense} {WITHHELD}"
     close = value_text(standing) != figure(standing.left)
     return f"{sense} {figure(standing.right, standing.left if close else None)}"
 
@@ -134,14 +125,3 @@ def multiplier_text(trained: Trained, name: str) -> str:
             f" The group {group_text(first)} accounts for {shares[first] / sum(shares.values()):.0%} of that."
         )
     return sentence
-
-
-def overhang(row: Row) -> str:
-    """Why a row of `solve_certified` can hold while a bound is past its limit; nothing for any other row."""
-    if row.verdict != "holds" or row.limit is None or row.count is None:
-        return ""
-    if row.upper <= row.limit if row.sense == "<=" else row.lower >= row.limit:
-        return ""
-    return (
-        "The bounds shown cover every candidate model, so they are wider than the test that this one passed."
-    )

@@ -56,7 +56,10 @@ def table_digest(program: Program, skipped: Collection[str] = ()) -> str:
     """Of the values that training reads, in their order."""
     binding, digest = program.binding, hashlib.sha256()
     for each in walk(program.statement.roots, operands):
-        leaf = isinstance(each.op, ops.Column | ops.Features | ops.IsIn | ops.Codes) and each.static
+        is_scored = any(isinstance(arg.op, ops.Rows) for arg in each.args)
+        leaf = (
+            is_scored or isinstance(each.op, ops.Column | ops.Features | ops.IsIn | ops.Codes)
+        ) and each.static
         if not leaf or each.distribution in skipped:
             continue
         assert each.distribution is not None

@@ -189,10 +189,10 @@ def _joined(statement: Statement, name: str, tables: Sequence[Table]) -> Table:
     """The draws as one table. Columns that nothing reads may hold anything, so only their names are kept."""
     steps = [each.op for each in walk([*statement.roots, *filter(None, [statement.predict])])]
     named = {op.name for op in steps if isinstance(op, ops.Column)}
-    encodings = [op.encoding for op in steps if isinstance(op, ops.Features)]
+    wholes = [op for op in steps if isinstance(op, ops.Features | ops.Rows)]
 
     def column(key: ops.Name) -> Array:
-        if key not in named and not any(each.may_read(key) for each in encodings):
+        if key not in named and not any(each.may_read(key) for each in wholes):
             return np.zeros(sum(map(len, tables)), dtype=bool)
         if len({table.shape(key) for table in tables}) > 1:
             raise DataError(

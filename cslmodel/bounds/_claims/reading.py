@@ -84,6 +84,7 @@ class Reader:
             self.root = node(atoms.Subtract(), subject.left, subject.right)
         else:
             self.root, self._limit = subject.left, subject.right
+        self.is_difference = self.sense is not None and self._limit is None
         self.means = means_in([self.root])
         self.facts = facts = population_facts(
             binding, [mean.args[0] for mean in self.means], fixed=self.is_fixed
@@ -138,6 +139,11 @@ class Reader:
                 limit = _pick(limits, entry) if self.sense else None
                 claims.append(Claim(self, label, self._formula(self.root, index, entry), self.sense, limit))
         return claims
+
+    def estimates(self, part: Node) -> list[tuple[Group, float]]:
+        """Give the value in each group of a statistic that is one number there."""
+        groups = self.groups(part) if part.keys else [None]
+        return [(group, float(self._formula(part, index, 0).estimate)) for index, group in enumerate(groups)]
 
     @cached_property
     def _numbers(self) -> dict[Node, Array]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from cslmodel._atoms import Compare, Interval
 from cslmodel._compiler.judging import TOLERANCE
+from cslmodel._compiler.provenance import frozen_assumptions
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import DataError, ModelingError, suggestion
@@ -24,6 +25,7 @@ from .._claims.reading import Claim
 from .._claims.verdicts import ALWAYS, Levels, judged
 from .._intervals.methods import AUTO, METHODS, Method
 from .._report import Report, Row, gathered
+from .evidence import with_evidence
 from .holdout import Holdout
 from .measuring import MeasuredReader, Measurement
 
@@ -63,9 +65,7 @@ def certify(
     method: str,
 ) -> Report:
     """Test the problem's own constraints, or those in `named`, on rows that did not shape the model."""
-    check_probability("delta", delta)
-    if not isinstance(method, str) or method not in METHODS:
-        raise ModelingError(f"There is no method {method!r}. {suggestion(method, METHODS)}")
+    check_test(delta, method)
     by_name([root for each in (named or {}).values() for root in each.roots])
     subjects = as_tested(trained, named)
     # A dict that was written for the problem also serves when other constraints are tested.
@@ -89,7 +89,13 @@ def certify(
         held, binding = bound()
     claims, rule = measured(binding, held.draws, subjects, declared, METHODS[method])
     report = certificate(trained, named, held, claims, rule, delta, Selection())
-    return replace(report, rows=(*unread, *report.rows))
+    return with_evidence(replace(report, rows=(*unread, *report.rows)), claims)
+
+
+def check_test(delta: float, method: str) -> None:
+    check_probability("delta", delta)
+    if not isinstance(method, str) or method not in METHODS:
+        raise ModelingError(f"There is no method {method!r}. {suggestion(method, METHODS)}")
 
 
 def as_tested(trained: Trained, named: Mapping[str, Comparison] | None) -> dict[str, Comparison | Node]:
@@ -177,6 +183,7 @@ def _circumstances(trained: Trained, claims: Sequence[Claim]) -> list[str]:
         for name in trained.sampled
         if name in tables
     ]
+    found += frozen_assumptions(roots, "held-out rows")
     if len(tables) > 1:
         found.append("declared: Tables of different lengths are independent of each other.")
     keyings = dict.fromkeys(each.keys for each in find(roots, ops.Mean) if each.keys)

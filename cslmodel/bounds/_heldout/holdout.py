@@ -12,7 +12,17 @@ import numpy as np
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Program
-from cslmodel._compiler.provenance import check_units, columns_in, dependence, fingerprints, units_of
+from cslmodel._compiler.provenance import (
+    FRESH_ROWS,
+    REMEDIES,
+    check_units,
+    columns_in,
+    dependence,
+    fingerprints,
+    in_sample,
+    recognition,
+    units_of,
+)
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Fingerprint, Table, digest, share_rows
 from cslmodel._errors import DataError
@@ -26,11 +36,6 @@ Tables = Mapping[str, Table]
 
 #: Sets the random streams of a certificate apart from those of training.
 STREAM = 0xCE27
-_REMEDIES = (
-    "If the rows were oversampled, split first and oversample only those for training, or use weights. If they "
-    "come in units, such as customers, write Distribution(unit=column, unit_rows=most). If they repeat by chance, "
-    "write Distribution(independent=True)."
-)
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,12 @@ class Holdout:
         """Take rows that the user set aside."""
         check_units(draws, tables)
         for name, table in tables.items():
+            if found := in_sample(roots, table, draws[name]):
+                raise DataError(
+                    f"{_which(name, tables)} {found[0]}, so it cannot vouch for the model. {found[1]}"
+                )
             if reason := dependence(roots, table, draws[name]):
-                raise DataError(f"{_which(name, tables)} may not hold independent rows. {reason} {_REMEDIES}")
+                raise DataError(f"{_which(name, tables)} may not hold independent rows. {reason} {REMEDIES}")
         return Holdout(tables, draws)
 
     @staticmethod
@@ -80,27 +89,15 @@ class Holdout:
         """Raise if these rows, or the tables that they were split from, are among those marked."""
         for seen, tables in product(marks, (self.tables, self.whole)):
             for name, table in tables.items():
-                draws, remedy = self.draws[name], "Pass held-out rows that played no part."
-                if seen.matches(table):
-                    fault = "has the same rows as"
-                elif seen.overlaps(table, independent=draws.independent):
-                    fault = "shares many rows with"
-                elif (
-                    seen.unit in table.names and not draws.independent and seen.shares_units(table, seen.unit)
-                ):
-                    fault = f"shares values of {seen.unit!r} with"
-                    remedy = "Split by that column, so that each unit is on one side."
-                    remedy += f" {_REMEDIES}" * (draws.unit is None)
-                else:
-                    continue
-                raise DataError(
-                    f"{_which(name, tables)} {fault} one that shaped the model, in training or in choosing a limit, "
-                    f"so it cannot vouch for the model. {remedy}"
-                )
+                if found := recognition(seen, table, self.draws[name]):
+                    raise DataError(
+                        f"{_which(name, tables)} {found[0]} one that shaped the model, in training or in choosing a "
+                        f"limit, so it cannot vouch for the model. {found[1]}"
+                    )
 
     def require_apart(self, program: Program) -> None:
         """Refuse rows that are in a training table. A split keeps them out of their own, but not of the others."""
-        binding, remedy = program.binding, "Pass held-out rows that played no part."
+        binding, remedy = program.binding, FRESH_ROWS
         read = binding.memory.columns_read(program.statement.roots)
         for name, columns in read.items():
             self.tables[name].require(columns)

@@ -71,6 +71,18 @@ class Measurement:
         for nodes in map(list, wanted.values()):
             self._values.update(zip(nodes, map(flat, evaluator.rows(nodes)), strict=True))
 
+    def has(self, value: Node) -> bool:
+        return value in self._values
+
+    def column(self, value: Node) -> Array:
+        """Give any per-row number, from the pass that was made if it is among those."""
+        return self._values[value][:, 0] if self.has(value) else Evaluator(self.binding).rows([value])[0]
+
+    def counts(self, mean: Node) -> Array:
+        """Count the rows in each group of a mean."""
+        length = len(self.binding.tables[str(mean.args[0].distribution)])
+        return np.array([length if isinstance(rows, slice) else len(rows) for rows in self.partition(mean)])
+
     def draws(self, place: Place) -> Floats:
         """The values in the rows that count towards this mean, in the table's order."""
         value = place.node.args[0]

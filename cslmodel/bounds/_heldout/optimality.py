@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from cslmodel._compiler.provenance import frozen_assumptions
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError
 from cslmodel._language.nodes import distributions
@@ -38,7 +39,7 @@ _METHOD = "Gaffke on the dual"
 _FEWEST_DRAWS, _MOST_DRAWS = 79, 9_999
 _MEANING = (
     "The optimum is the best objective of any model of this class that meets the constraints in the population. "
-    "The gap is how much worse this model is. Whether it meets them itself is for certify to say."
+    "The gap is how much worse this model is. Whether it meets them itself takes a certificate."
 )
 
 
@@ -86,7 +87,8 @@ def optimality(trained: Trained, data: Any, *, delta: float, loss_bound: LossBou
         *lagrangian.notes,
         GAFFKE.note,
     ]
-    return gathered(_TITLE, delta, [objective, optimum, gap], held.assumptions, notes)
+    assumed = [*held.assumptions, *frozen_assumptions(roots, "held-out rows")]
+    return gathered(_TITLE, delta, [objective, optimum, gap], assumed, notes)
 
 
 def _undetermined(reason: str, delta: float) -> Report:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cslmodel._compiler.provenance import frozen_assumptions
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError
 from cslmodel._evaluation.evaluator import Summary, means_in
@@ -65,6 +66,7 @@ def guarantee(
     rows = [*map(gap.row, THEOREMS), *(_feasibility(trained, *each) for each in readings[1:])]
     notes = [_VACUOUS] if any(row.vacuous for row in rows) else []
     assumed = [*_ASSUMED, *([ATTACKED] if any(reader.is_attacked for reader in readers) else [])]
+    assumed += frozen_assumptions(trained.statement.roots, "training rows")
     return gathered("Bounds from the training rows", delta, rows, assumed, notes)
 
 

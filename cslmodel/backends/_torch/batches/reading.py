@@ -92,6 +92,7 @@ class _TensorBatch:
         encoders = self._host.memory.encoders
         return any(
             (isinstance(each.op, ops.Column) and each.op.name in self._tensors)
+            or (isinstance(each.op, ops.Rows) and any(map(each.op.may_read, self._tensors)))
             or (
                 isinstance(each.op, ops.Features)
                 and not self._tensors.keys().isdisjoint(encoders[each.op.encoding].columns)
@@ -120,6 +121,11 @@ class _TensorBatch:
             return self._features(of, op)
         if isinstance(op, ops.InGroup):
             return squeezed(self._inside(of.args, op.groups).to(self._plan.dtype))
+        if isinstance(op, ops.Rows):
+            raise DataError(
+                "A frozen estimator cannot read tensors that are on a device or have gradients. "
+                "Score the table once, and give the scores to each batch as a column."
+            )
         if isinstance(op, ops.Codes):
             return hits(self._value(of.args[0])[:, None], op.levels).byte().argmax(1)
         interpreter = Interpreter([of], encoders, computed=[of])

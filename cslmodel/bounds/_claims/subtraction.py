@@ -11,7 +11,8 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, mean, mean_parts, walk
-from cslmodel.bounds._claims.exclusion import Scope, are_exclusive
+
+from .exclusion import Scope, are_exclusive
 
 
 def are_few(counts: Array) -> Array:

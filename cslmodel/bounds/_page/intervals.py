@@ -1,10 +1,15 @@
 """A certificate's interval drawn against its limit, as inline SVG that stretches to any width."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from cslmodel._display.markup import Markup, element
-from cslmodel.bounds._report import Row
+
+if TYPE_CHECKING:
+    from .._report import Row
 
 SIGNS = {"<=": "\N{LESS-THAN OR EQUAL TO}", ">=": "\N{GREATER-THAN OR EQUAL TO}", "==": "="}
 _MARGIN = 8  # per cent of the width, on each side

@@ -1,0 +1,65 @@
+"""The frame of a self-contained HTML page, and the parts that every such page is made of."""
+
+import datetime
+import re
+from collections.abc import Iterable, Sequence
+from importlib import resources
+
+from .markup import Markup, element, joined
+
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+#: Advice to the programmer is a last clause that says what to try, or a sentence that commands or names a call.
+_CLAUSE = re.compile(r"[:;] (?:certify|check it with|try) .*?(?=[.](?: |$))")
+_SENTENCE = re.compile(
+    r"^(?:Add|Build|Call|Certify|Check|Declare|Drop|Give|Keep|Leave|Pass|Raise|Solve|Spell|Supply|Try|Use|Write) "
+    r"|\bcertify\b|\b[a-z_]+=\S|\bbounds\("
+)
+
+
+def document(title: str, *parts: Markup) -> str:
+    style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    today = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
+    body = element("main", element("h1", title), aside(f"Written by cslmodel on {today}"), *parts)
+    head = element("head", _HEAD, element("title", title), element("style", Markup(style)))
+    return f"<!doctype html>\n{element('html', head, element('body', body), lang='en')}\n"
+
+
+def section(title: str, parts: Sequence[Markup]) -> Markup:
+    return element("section", element("h2", title), *parts) if any(parts) else Markup()
+
+
+def aside(*parts: str) -> Markup:
+    return element("p", *parts, class_="aside")
+
+
+def terms(pairs: Iterable[tuple[str, str]]) -> Markup:
+    return element("dl", *(joined([element("dt", term), element("dd", meaning)]) for term, meaning in pairs))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str | None = None) -> Markup:
+    """On a narrow screen each row becomes a list, unless the table is of the kind "slim"."""
+    body = (
+        element(
+            "tr", *(element("td", cell, data_label=title) for cell, title in zip(row, header, strict=True))
+        )
+        for row in rows
+    )
+    titles = element("tr", *(element("th", title, scope="col") for title in header))
+    return element("table", element("thead", titles), element("tbody", *body), class_=kind)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def for_reader(note: str) -> str:
+    """A note without its advice to the programmer, on which the reader of a page cannot act.
+
+    >>> for_reader("The loss has no known bound. Pass loss_bound={'a': 1.5}, or clip it. It is rare; try more rows.")
+    'The loss has no known bound. It is rare.'
+    """
+    sentences = re.split(r"(?<=[^.][.]) (?=[A-Z])", _CLAUSE.sub("", note))
+    return " ".join(each for each in sentences if not _SENTENCE.search(each))

@@ -1,0 +1,1 @@
+"""A report as a page for a validator. A solution's page is made of the same parts."""
