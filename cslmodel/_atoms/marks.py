@@ -34,7 +34,7 @@ class Nonnegative(Atom):
     name, text, direction = "nonnegative", "({0})", 1
 
     def value(self, x: Array) -> Array:
-        return mirrored(x) if self.is_pole else x
+        return mirrored(x, most=None if self.is_pole else 0)
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         return Curvature.AFFINE if self.is_pole else Curvature.CONVEX
