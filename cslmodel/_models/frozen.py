@@ -67,7 +67,7 @@ class Frozen(Predictor):
     ) -> None:
         self.name = as_name(name, "a model")
         self._estimator = _Estimator.of(estimator)
-        table = as_table(trained_on) if is_table(trained_on) else None
+        table = as_table(trained_on).without_blank_rows() if is_table(trained_on) else None
         self._columns = _columns(estimator, columns, table)
         if trained_on is not None:
             table = table or _as_columns(trained_on, self._columns)

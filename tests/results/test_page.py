@@ -210,3 +210,10 @@ def test_a_report_built_by_hand(page):
     shown = page(csl.Report(title="<script>", delta=0.05, rows=(row,)))
     assert "Estimate 0.03, upper bound 0.04" in shown.text
     assert not re.search("<i>|<script", shown.html)
+
+
+def test_a_groups_quantile_is_one_rows_value_and_is_rounded(page):
+    medians = csl.quantile(D["pay"], 0.5).by(sex)
+    shown = page(csl.certify(test, csl.spread(medians) <= 1e4))
+    for group, rows in test.groupby("sex"):
+        assert [group, str(len(rows)), f"{round(rows['pay'].median(), -3):.4g}"] in shown.rows

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._atoms.arrays import Array, aligned
+from cslmodel._atoms.arrays import aligned
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data.disclosure import FEWEST_ROWS, coarse, outward
@@ -15,10 +15,9 @@ from cslmodel._evaluation.evaluator import Summary, means_in
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison
-from cslmodel._language.nodes import Node, walk
+from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import statement_text
-from cslmodel._language.row_statistics import OverRows
-from cslmodel.bounds._claims.subtraction import are_few, exposing, summands
+from cslmodel.bounds._claims.subtraction import are_few, exposing, summands, tells_of_few
 from cslmodel.bounds._report import Report, Row
 
 from .levels import redacted_memory
@@ -38,7 +37,7 @@ def redacted(trained: Trained) -> Trained:
     withheld = {mean for mean, each in statistics.items() if np.isnan(each.mean[each.count > 0]).any()}
 
     def is_withheld(root: Node) -> bool:
-        return not withheld.isdisjoint(means_in([root])) or _tells_of_few(
+        return not withheld.isdisjoint(means_in([root])) or tells_of_few(
             root, lambda mean: statistics[mean].count
         )
 
@@ -78,12 +77,6 @@ def redacted(trained: Trained) -> Trained:
     )
     hidden = _figures(trained) - kept
     return replace(public, notes=tuple(redacted_note(note, kept, hidden, problem) for note in trained.notes))
-
-
-def _tells_of_few(root: Node, count: Callable[[Node], Array]) -> bool:
-    """Whether it reads a quantile, which is one row's value, or the mean of a tail of few rows."""
-    found = ((each.op, each.args[0]) for each in walk([root]) if isinstance(each.op, OverRows))
-    return any(are_few(op.rows_behind(count(mean))).any() for op, mean in found)
 
 
 def _totals(trained: Trained) -> dict[Node, int]:
@@ -178,7 +171,7 @@ def redacted_certificate(certificate: Report, trained: Trained, *, is_held_out: 
             row.name in roots
             and (
                 not exposed.isdisjoint(means[row.name])
-                or _tells_of_few(roots[row.name], lambda _: np.array([row.count or 0]))
+                or tells_of_few(roots[row.name], lambda _: np.array([row.count or 0]))
             )
         )
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,12 +11,19 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, mean, mean_parts, walk
+from cslmodel._language.row_statistics import OverRows
 
 from .exclusion import Scope, are_exclusive
 
 
 def are_few(counts: Array) -> Array:
     return (counts > 0) & (counts < FEWEST_ROWS)
+
+
+def tells_of_few(root: Node, count: Callable[[Node], Array]) -> bool:
+    """Whether it reads a quantile, which is one row's value, or the mean of a tail of few rows."""
+    found = ((each.op, each.args[0]) for each in walk([root]) if isinstance(each.op, OverRows))
+    return any(are_few(op.rows_behind(count(mean))).any() for op, mean in found)
 
 
 def summands(value: Node) -> set[Node]:

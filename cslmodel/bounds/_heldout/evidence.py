@@ -16,7 +16,7 @@ from cslmodel._language.nodes import Node, walk
 from cslmodel._language.printing.text import describe
 
 from .._claims.reading import Claim
-from .._claims.subtraction import exposing
+from .._claims.subtraction import exposing, tells_of_few
 from .._evidence import Breakdown, Evidence, Figure, HeldOutTable
 from .._report import Report
 from .decisions import decision_tables
@@ -81,7 +81,7 @@ def _breakdown(reader: MeasuredReader, parts: Sequence[Node], exposed: Collectio
     for part in parts:
         means, text, found = means_in([part]), describe(part, _WIDEST), []
         counts = np.min(np.broadcast_arrays(*map(reader.measurement.counts, means)), axis=0)
-        is_exposed = any(mean in exposed for mean in means)
+        is_exposed = any(mean in exposed for mean in means) or tells_of_few(part, reader.measurement.counts)
         for index, (group, value) in enumerate(reader.estimates(part)):
             rows = int(counts[index] if part.keys else counts.min())
             shown = coarse(value) if is_exposed else value
