@@ -72,7 +72,10 @@ def _of_threshold(
     is_compared = not calls and decision in walk(find(statement.roots, ops.AcrossGroups))
     if not (is_plain or is_compared or labels is not None):
         return None
-    decisions, left, right = (_rows(each, evaluator) for each in (decision, *decision.args))
+    decisions = _rows(decision, evaluator)
+    if FEW < decisions.mean() < 1 - FEW:
+        return None
+    left, right = (_rows(side, evaluator) for side in decision.args)
     margins = left - right
     if labels is not None and np.mean(margins * (labels - labels.mean())) < 0:
         margins = -margins
