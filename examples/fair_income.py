@@ -65,21 +65,42 @@ def convex():
         Minimize(E[csl.cross_entropy(f(x), y)] + 1e-4 * csl.sum_squares(f.weights)),
         {"fairness": E[(as_man - as_woman) ** 2 / 8] <= LIMIT},
     )
+    solutions = {name: problem.solve(train, backend=name) for name in ("cvxpy", "torch", "newton")}
     table = pd.DataFrame(
         {
-            solution.backend: {
+            name: {
                 "status": solution.status,
                 "objective": round(solution.value, 6),
                 "multiplier": round(solution.multipliers["fairness"], 3),
                 "test accuracy": round(solution.evaluate(P[(f(x) > 0) == y], test), 4),
             }
-            for solution in (problem.solve(train, backend=name) for name in ("cvxpy", "torch", "newton"))
+            for name, solution in solutions.items()
         }
     )
-    print("The convex version, a linear model, on each backend:", table.to_string(), sep="\n")
+    print("The convex version, a linear model, on each backend:", table.to_string(), sep="\n", end="\n\n")
+    return table, solutions["newton"]
+
+
+def guarantees(solution):
+    """What the training rows alone promise about the population: by the theorem, and with the rows at hand."""
+    # Declared: no person's loss is above 15 nats. Sex moves every linear score by the same amount, so each person's
+    # (a - b)^2 / 8 is the mean, and twice the limit bounds it.
+    declared = {"objective": 15, "fairness": 2 * LIMIT}
+    theorem, report = solution.bounds(loss_bound=declared), solution.bounds(train, loss_bound=declared)
+    print(report, end="\n\n")
+    table = pd.DataFrame(
+        {
+            "in training": [report["fairness"].estimate, report["objective"].estimate, None],
+            "by the theorem": [theorem["fairness"].upper, None, theorem["duality_gap_2023"].upper],
+            "with the table": [report[name].upper for name in ("fairness", "objective", "duality_gap")],
+        },
+        index=["fairness", "objective", "duality gap"],
+    )
+    print("Upper bounds for the population, from the training rows alone:")
+    print(table.to_string(float_format="{:.4g}".format, na_rep=""))
     return table
 
 
 if __name__ == "__main__":
     network()
-    convex()
+    guarantees(convex()[1])

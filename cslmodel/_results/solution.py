@@ -139,11 +139,14 @@ class Solution:
         loss_bound: LossBound = None,
         lipschitz: float | None = None,
         lambda_norm: float | None = None,
+        seed: int = 0,
+        verbose: bool | None = None,
     ) -> Report:
         """What the theory of constrained learning guarantees from the training rows alone.
 
-        These bounds are often vacuous at real sizes; `certify` gives tight ones from held-out rows.
-        `data` is the training table. Only a loaded solution needs it, where a row's note asks for it.
+        Without `data` these are the theorem's bounds, which are often vacuous at real sizes. With the training table,
+        a linear model gets far tighter ones, and a convex problem the row "duality_gap". That solves the problem
+        again on half of the rows, which `seed` chooses. To sign off, `certify` held-out rows.
         """
         from cslmodel.bounds._theory.guarantee import guarantee
 
@@ -156,6 +159,8 @@ class Solution:
             loss_bound=loss_bound,
             lipschitz=lipschitz,
             lambda_norm=lambda_norm,
+            seed=seed,
+            verbose=verbose,
         )
         return replace(report, _subject=About(self._trained, is_certificate=False, is_held_out=False))
 

@@ -37,10 +37,10 @@ from cslmodel.bounds._heldout.certify import (
 )
 from cslmodel.bounds._heldout.evidence import with_evidence
 from cslmodel.bounds._heldout.holdout import Holdout
+from cslmodel.bounds._heldout.ladder import COARSE, FINE, Forecast, ladder, tightened
 from cslmodel.bounds._report import Report, gathered
 
 from .cautions import cautions, like_a_constant
-from .ladder import COARSE, FINE, Forecast, ladder, tightened
 from .solving import Settings, solve_program
 from .splitting import set_aside
 

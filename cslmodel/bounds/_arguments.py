@@ -1,7 +1,7 @@
 """Checks on the numbers that users pass to bounds and certificates."""
 
 import math
-from numbers import Real
+from numbers import Integral, Real
 
 from cslmodel._errors import ModelingError
 
@@ -16,6 +16,11 @@ def check_probability(name: str, value: float, usual: float = 0.05) -> None:
         raise ModelingError(
             f"{name} is {value!r}, but it must be a probability strictly between 0 and 1, such as {usual}."
         )
+
+
+def check_seed(seed: int) -> None:
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        raise ModelingError(f"seed must be a whole number of at least 0, but is {seed!r}.")
 
 
 def check_at_least(least: float, **values: float) -> None:

@@ -41,7 +41,9 @@ def number(value: float, limit: float | None = None) -> str:
 def figures(row: "Row") -> tuple[str, ...]:
     """Write the estimate, the two bounds and the limit."""
     limit = "" if row.limit is None else f"{row.sense} {row.limit + 0.0:.6g}"
-    return *(number(value, row.limit) for value in (row.estimate, row.lower, row.upper)), limit
+    # An estimate decides nothing, so one that a solver put on its limit needs no digits to tell the two apart.
+    estimate = number(row.estimate, None if math.isclose(row.estimate, row.limit or 0) else row.limit)
+    return estimate, number(row.lower, row.limit), number(row.upper, row.limit), limit
 
 
 def as_text(report: "Report", shown: Sequence["Row"]) -> str:

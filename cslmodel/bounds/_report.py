@@ -182,14 +182,14 @@ class Report:
         return worst_first(self._groups[name].values())
 
     def _shown(self, most: int) -> list[Row]:
-        """The rows in order, or where they are too many, the worst of them with every name's worst first."""
+        """Choose the rows to print, those that say something first. Of too many, take every name's worst first."""
         ranked = [
             (place, -_SEVERITY[row.verdict], id(row))
             for groups in self._groups.values()
             for place, row in enumerate(worst_first(groups.values()))
         ]
         kept = {identity for *_, identity in sorted(ranked, key=lambda rank: rank[:2])[:most]}
-        return [row for row in self.rows if id(row) in kept]
+        return sorted((row for row in self.rows if id(row) in kept), key=_says_nothing)
 
     def __repr__(self) -> str:
         return _display.as_text(self, self._shown(_ROWS_IN_TEXT))
@@ -224,6 +224,11 @@ def worst_first(rows: Iterable[Row]) -> list[Row]:
         return _SEVERITY[row.verdict], excess
 
     return sorted(rows, key=badness, reverse=True)
+
+
+def _says_nothing(row: Row) -> bool:
+    deciding = row.lower if row.sense == ">=" else row.upper
+    return row.vacuous or (row.verdict == "undetermined" and not math.isfinite(deciding))
 
 
 def _plain_row(row: Row) -> dict[str, object]:

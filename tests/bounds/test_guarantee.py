@@ -78,7 +78,7 @@ def test_a_training_loss_past_the_declared_bound_raises(convex, table):
 
 
 def test_groups_have_their_own_rows_and_share_delta(table):
-    rates = P[score > 0].by(D["group"])
+    rates = E[csl.sigmoid(score)].by(D["group"])
     solution = solved(table, {"rate": rates <= 0.9, "gap": csl.spread(rates) <= 0.1})
     report, measured = solution.bounds(), solution.evaluate(rates, table)
     sizes = np.bincount(table["group"])

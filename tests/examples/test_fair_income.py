@@ -15,7 +15,10 @@ def test_the_network_keeps_its_accuracy_and_stops_reacting_to_sex():
 
 
 def test_the_backends_agree_on_the_convex_version():
-    table = fair_income.convex()
+    table, solution = fair_income.convex()
     assert table.loc["status"].tolist() == ["optimal", "feasible", "optimal"]
     assert table.newton.objective == pytest.approx(table.cvxpy.objective, abs=2e-6)
     assert table.torch.objective == pytest.approx(table.cvxpy.objective, rel=0.01)
+    bounds = fair_income.guarantees(solution)
+    assert bounds["with the table"]["duality gap"] < 0.035 < 1 < bounds["by the theorem"]["duality gap"]
+    assert bounds["with the table"]["fairness"] < 1.05 * fair_income.LIMIT

@@ -184,7 +184,7 @@ class TestBounds:
         loaded = again(solution, path)
         row = loaded.bounds(loss_bound=100)["teams", "board"]
         assert (row.verdict, "bounds(data)" in row.note) == ("undetermined", True)
-        assert loaded.bounds(table, loss_bound=100) == solution.bounds(loss_bound=100)
+        assert loaded.bounds(table, loss_bound=100) == solution.bounds(table, loss_bound=100)
 
     def test_a_rounded_extreme_decides_only_what_it_can(self, solved, path):
         table, _, solution, most = solved
@@ -213,7 +213,7 @@ class TestBounds:
     def test_the_rows_that_were_held_out_are_left_out_again(self, path):
         table = people()
         solution = Problem(Minimize(loss), [P[score > 7e4] <= 0.5]).solve_certified(table, seed=3)
-        assert again(solution, path).bounds(table, loss_bound=1e5) == solution.bounds(loss_bound=1e5)
+        assert again(solution, path).bounds(table, loss_bound=1e5) == solution.bounds(table, loss_bound=1e5)
 
 
 class TestGuardsAfterLoading:

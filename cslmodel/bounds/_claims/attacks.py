@@ -24,14 +24,15 @@ def reachable_sides(binding: Binding, root: Node) -> frozenset[int]:
             continue
         sides[each] = frozenset(
             side * way
-            for arg, trend in zip(each.args, _trends(each, facts), strict=True)
+            for arg, trend in zip(each.args, trends(each, facts), strict=True)
             for side in sides[arg]
             for way in ([trend] if trend else [1, -1])
         )
     return sides[root]
 
 
-def _trends(of: Node, facts: Mapping[Node, Facts]) -> Sequence[int]:
+def trends(of: Node, facts: Mapping[Node, Facts]) -> Sequence[int]:
+    """For each argument: 1 if the node rises with it, -1 if it falls, and 0 if neither is known."""
     match op := of.op:
         case atoms.Not():
             return [-1]

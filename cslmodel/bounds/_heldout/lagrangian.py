@@ -55,7 +55,7 @@ def _as_sum(trained: Trained, root: Node, sign: float = 1) -> _Sum | None:
     )
 
 
-def _objective(trained: Trained) -> _Sum:
+def objective_sum(trained: Trained) -> _Sum:
     found = _as_sum(trained, simplified(trained.statement).objective, -1 if trained.statement.maximize else 1)
     assert found is not None
     return found
@@ -65,7 +65,7 @@ def refusal(trained: Trained) -> str | None:
     """Why no bound on the optimum can be had."""
     if not trained.convex:
         return "The problem is not known to be convex, so no minimum can be proved. Only such a problem has a bound."
-    objective = _objective(trained)
+    objective = objective_sum(trained)
     # A training share cannot stand in for a population share, which is what a conditional objective would need.
     is_plain = (
         all(len(each.args) == 1 for each in objective.means) and len(distributions(objective.means)) == 1
@@ -94,7 +94,7 @@ class RowLagrangian:
     ) -> None:
         self._trained, self._binding, self._declared = trained, binding, declared
         ((self._distribution, self._table),) = binding.tables.items()
-        self._objective, self._draws = _objective(trained), draws
+        self._objective, self._draws = objective_sum(trained), draws
         self.assumptions: tuple[str, ...] = ()
         self.obstacle = (
             "A minimum could not be proved; it may be unbounded on these rows. A ridge term helps."

@@ -14,17 +14,16 @@ and the weights are scaled to sum to 1, which is the same argument for a ratio o
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from cslmodel._compiler.provenance import frozen_assumptions
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError
 from cslmodel._language.nodes import distributions
 
-from .._arguments import check_probability
+from .._arguments import check_probability, check_seed
 from .._claims.ranges import LossBound, declared_ranges
 from .._claims.verdicts import Levels, judged
 from .._intervals.methods import GAFFKE
@@ -45,11 +44,8 @@ _MEANING = (
 
 def optimality(trained: Trained, data: Any, *, delta: float, loss_bound: LossBound, seed: int) -> Report:
     check_probability("delta", delta)
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-        raise ModelingError(f"seed must be a whole number of at least 0, but is {seed!r}.")
-    draws = max(math.ceil(2 / delta - 1e-9) - 1, _FEWEST_DRAWS)
-    if draws > _MOST_DRAWS:
-        raise ModelingError(f"delta is {delta:g}, which takes {draws:,} solves. Pass at least 0.0002.")
+    check_seed(seed)
+    draws = draws_for(delta)
     subjects = as_tested(trained, None)
     declared = declared_ranges(loss_bound, trained.statement.constraints)
     if reason := refusal(trained):
@@ -69,8 +65,7 @@ def optimality(trained: Trained, data: Any, *, delta: float, loss_bound: LossBou
         return _undetermined(objective.note, delta)
 
     lagrangian = RowLagrangian(trained, binding, drawn, declared)
-    values = sorted(lagrangian.minima(draws, int(seed)))
-    least = values[math.floor((draws + 1) * delta / 2 + 1e-9) - 1]
+    least = least_of(lagrangian.minima(draws, int(seed)), delta / 2)
     optimum = Row(name="optimum", method=_METHOD, count=objective.count, assumptions=lagrangian.assumptions)
     if trained.statement.maximize:
         optimum, worst = replace(optimum, upper=-least), -objective.lower
@@ -89,6 +84,20 @@ def optimality(trained: Trained, data: Any, *, delta: float, loss_bound: LossBou
     ]
     assumed = [*held.assumptions, *frozen_assumptions(roots, "held-out rows")]
     return gathered(_TITLE, delta, [objective, optimum, gap], assumed, notes)
+
+
+def draws_for(delta: float) -> int:
+    """Count the minima that a bound at half of delta takes."""
+    draws = max(math.ceil(2 / delta - 1e-9) - 1, _FEWEST_DRAWS)
+    if draws > _MOST_DRAWS:
+        raise ModelingError(f"delta is {delta:g}, which takes {draws:,} solves. Pass at least 0.0002.")
+    return draws
+
+
+def least_of(minima: Iterable[float], level: float) -> float:
+    """Pick the largest of the minima that exceeds the optimum with at most this probability."""
+    values = sorted(minima)
+    return values[math.floor((len(values) + 1) * level + 1e-9) - 1]
 
 
 def _undetermined(reason: str, delta: float) -> Report:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
+from cslmodel._data import Table
 from cslmodel._errors import DataError
 from cslmodel._evaluation.evaluator import Evaluator, Summary, means_in
 from cslmodel._evaluation.fitting import tables_for
@@ -21,8 +22,8 @@ _AGREEMENT = 1e-4
 _REMEDY = "Pass the table that the problem was solved on, with its rows in the same order. For other rows use certify."
 
 
-def remeasured(trained: Trained, data: Any) -> Trained:
-    """Complete the statistics from `data`, and raise unless it holds the rows that were trained on."""
+def remeasured(trained: Trained, data: Any) -> tuple[Trained, dict[str, Table]]:
+    """Complete the statistics from `data`, and give the tables that were trained on. Raise if it lacks them."""
     roots = [root for root in simplified(trained.statement).roots if root.distribution is None]
     means = means_in(roots)
     if trained.sampled:
@@ -45,7 +46,7 @@ def remeasured(trained: Trained, data: Any) -> Trained:
         if saved and not find([mean], ops.Noise | ops.WorstCase) and not _agree(saved, found):
             raise DataError(f"These rows do not give the solution's training figures. {_REMEDY}")
         statistics[mean] = found if saved is None or isinstance(saved, RoundedSummary) else saved
-    return replace(trained, statistics=statistics)
+    return replace(trained, statistics=statistics), tables
 
 
 def _agree(saved: Summary, found: Summary) -> bool:

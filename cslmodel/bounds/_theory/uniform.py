@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cslmodel._atoms import Divide, Interval, Multiply
+from cslmodel._atoms import ANYTHING, Divide, Interval, Multiply
 from cslmodel._atoms.facts import times
 from cslmodel._compiler.trained import Trained
 from cslmodel._evaluation.binding import Binding, Group
@@ -24,11 +24,16 @@ from .._claims.pairs import Spread
 from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
 from .._intervals.methods import Credit
+from .._linear.hypergeometric import upper_bound
+from .._linear.scores import encodings, halfspace_parameters, has_adaptive_features, reads_fitted_features
 from .capacity import Capacity, capacity
 from .theorem import feasibility
 
 PASS_THE_TABLE = "Pass the training table, as in bounds(data)."
-VC_BOUND = Credit("VC bound")
+VC_BOUND, HYPERGEOMETRIC = Credit("VC bound"), Credit("hypergeometric VC")
+NO_OTHER_LEVEL = (
+    "declared: The features meet no level, and no gap in a column, that the training rows lacked."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Setting:
     #: Among how many means delta is shared.
     shares: int
     d_vc: float | None
+    #: The means that the constraints bound from one side only.
+    one_sided: Collection[Node] = ()
 
 
 @dataclass(frozen=True)
@@ -52,16 +59,18 @@ class Uniform:
     count: int
     mean: float
     epsilon: Mapping[str, float]
+    #: Where the population's mean lies: within epsilon, or within the hypergeometric bounds.
+    bounds: Interval
     low = -math.inf
     high = math.inf
     suits_disc = False
 
     @property
     def negated(self) -> "Uniform":
-        return replace(self, mean=-self.mean)
+        return replace(self, mean=-self.mean, bounds=-self.bounds)
 
     def upper(self, levels: Floats) -> Floats:
-        return np.full(len(levels), self.mean + self.epsilon["2023"] if self.count else math.inf)
+        return np.full(len(levels), self.bounds.high)
 
     roughly = upper
 
@@ -78,6 +87,8 @@ class UniformReader(Reader):
         self._means: dict[Place, Mean] = {}
         #: What stands between each mean and a bound.
         self.lacks: list[str] = []
+        #: The number of parameters behind each rate that has the hypergeometric bound.
+        self._halfspaces: dict[Node, int] = {}
         self._dimensions = {mean: self._dimension(mean) for mean in self.means}
 
     @property
@@ -115,7 +126,9 @@ class UniformReader(Reader):
             if place not in self._means:
                 uniform, (value, condition, keys) = self._uniform(place), mean_parts(place.node)
                 scope = Scope(str(value.distribution), condition, keys, place.group)
-                self._means[place] = Mean(uniform, scope, VC_BOUND)
+                self._means[place] = Mean(
+                    uniform, scope, HYPERGEOMETRIC if place.node in self._halfspaces else VC_BOUND
+                )
                 self.uniforms[self._means[place]] = uniform
         return [(weight, self._means[place]) for weight, place in terms]
 
@@ -127,7 +140,18 @@ class UniformReader(Reader):
             width = self.ranges[place.node].interval.width
             epsilon = {theorem: width * self._epsilon(count, dimension, theorem) for theorem in epsilon}
         mean = float(np.ravel(summary.mean[place.group])[place.entry])
-        return Uniform(place.node, place.entry, count, mean, epsilon)
+        bounds = Interval(mean - epsilon["2023"], mean + epsilon["2023"]) if count else ANYTHING
+        if place.node in self._halfspaces and count and not math.isnan(mean):
+            level = (
+                self.setting.delta / self.setting.shares / (1 if place.node in self.setting.one_sided else 2)
+            )
+            events = round(mean * count)
+            misses, most = (
+                upper_bound(each, count, self._halfspaces[place.node], level)
+                for each in (count - events, events)
+            )
+            bounds = Interval(1 - misses, most)
+        return Uniform(place.node, place.entry, count, mean, epsilon, bounds)
 
     def _epsilon(self, count: int, dimension: float, theorem: str) -> float:
         setting = self.setting
@@ -154,7 +178,7 @@ class UniformReader(Reader):
                 "A sampler's rows can depend on the model, which voids the theorem. Use certify."
             )
             return None
-        if reason := self._dependence(str(value.distribution)):
+        if reason := dependence(trained, str(value.distribution)):
             self.lacks.append(f"The theorem needs independent rows. {reason} Use certify.")
             return None
         if condition is not None and not condition.static:
@@ -164,6 +188,12 @@ class UniformReader(Reader):
             self.lacks.append(known.remedy)
         if self.setting.d_vc is not None:
             dimension, assumption = self.setting.d_vc, f"declared: d_vc = {self.setting.d_vc:,g}."
+        elif has_adaptive_features([mean], trained.memory):
+            self.lacks.append(
+                "The rows decided the features, as with knots or pooled levels, so the class of models was not fixed "
+                "beforehand. Use certify."
+            )
+            return None
         elif found := self._capacity(value, int(summary.count.max())):
             dimension = found.dimension
             subject = describe(value, 70) if found.covers_loss else "the scores alone, already vacuous"
@@ -171,14 +201,15 @@ class UniformReader(Reader):
         else:
             self.lacks.append(f"No bound is known on the VC dimension of {describe(value, 70)}. Pass d_vc.")
             return None
-        self.assumptions = tuple(dict.fromkeys([*self.assumptions, assumption]))
+        self.assumptions = tuple(
+            dict.fromkeys([*self.assumptions, *[NO_OTHER_LEVEL] * bool(encodings([value])), assumption])
+        )
+        is_derived = (
+            self.sense and self.setting.d_vc is None and not reads_fitted_features([mean], trained.memory)
+        )
+        if is_derived and (parameters := halfspace_parameters(value, self.facts, self.binding)):
+            self._halfspaces[mean] = parameters
         return dimension if known.interval.bounded else None
-
-    def _dependence(self, distribution: str) -> str | None:
-        trained = self.setting.trained
-        if (unit := declarations(trained.statement.roots)[distribution].unit) is not None:
-            return f"These come in units, by {unit!r}."
-        return trained.dependence.get(distribution)
 
     def _capacity(self, value: Node, count: int) -> Capacity | None:
         found = capacity(value, self.facts, self.binding.parameters)
@@ -188,6 +219,13 @@ class UniformReader(Reader):
             if found and (found.covers_loss or self._epsilon(count, found.dimension, "2023") >= 1)
             else None
         )
+
+
+def dependence(trained: Trained, distribution: str) -> str | None:
+    """Say why the training rows of a distribution may not be independent draws."""
+    if (unit := declarations(trained.statement.roots)[distribution].unit) is not None:
+        return f"These come in units, by {unit!r}."
+    return trained.dependence.get(distribution)
 
 
 def sensitivity(formula: Formula, moves: Callable[[Mean], float]) -> float:

@@ -15,12 +15,13 @@ from cslmodel._compiler.program import Affine, Program
 from cslmodel._compiler.quotients import row_unit
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.nodes import distributions
-from cslmodel.bounds._claims.formulas import Mean, Rule
-from cslmodel.bounds._claims.outlook import Outlook
-from cslmodel.bounds._claims.reading import Claim
-from cslmodel.bounds._claims.verdicts import described, rows_for
-from cslmodel.bounds._intervals.means import Sample
-from cslmodel.bounds._report import Row
+
+from .._claims.formulas import Mean, Rule
+from .._claims.outlook import Outlook
+from .._claims.reading import Claim
+from .._claims.verdicts import described, rows_for
+from .._intervals.means import Sample
+from .._report import Row
 
 #: The z of each rung, tightest first. At 3 a test almost never fails by chance, and at -1 it seldom passes.
 #: A backend that overfits trains each rung afresh, and so gets fewer.

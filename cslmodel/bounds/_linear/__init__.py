@@ -1,0 +1,1 @@
+"""Bounds from the training rows that only linear models have."""
