@@ -24,7 +24,7 @@ for knots in (None, 4, 8, 16, 64):
     limits = {"positives": E[loss].given(D["y"]) <= 0.5, "norm": csl.norm(f.weights) <= 40}
     solution = Problem(Minimize(E[loss]), limits).solve(train)
     excess = solution.evaluate(E[loss] - best, test)
-    row = solution.bounds(train, loss_bound=20)["positives"]
+    row = solution.bounds(loss_bound=20)["positives"]
     sampling, weights = row.upper - row.estimate, len(solution.coefficients(f))
     results.append((solution.status, excess, sampling))
     print(f"{knots or '-':>5}  {weights:7}  {solution.status}  {excess:28.3f}  {sampling:13.2f}")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from scipy.stats import norm
+from sklearn.linear_model import LogisticRegression
 
 import cslmodel as csl
 from cslmodel import E, P
@@ -109,12 +110,51 @@ def test_other_rates_keep_the_theorem(train, event):
     assert solved(train, [P[event] <= 0.99]).bounds()["c0"].method == "VC bound"
 
 
-def test_features_that_the_rows_decided_get_no_bound(train):
-    bent = f(D.features(exclude=["y"], basis=csl.Splines(knots=4)))
-    solution = solved(train, [P[bent > 0] <= 0.99], csl.Minimize(E[csl.cross_entropy(bent, y)]))
-    for report in (solution.bounds(loss_bound=30), solution.bounds(train, loss_bound=30)):
+def on_a_basis(train, basis):
+    bent = f(D.features(exclude=["y"], basis=basis))
+    solution = solved(
+        train,
+        [P[bent > 0] <= 0.99],
+        csl.Minimize(E[csl.cross_entropy(bent, y)] + csl.sum_squares(f.weights) / 100),
+    )
+    return solution.bounds(loss_bound=30), solution.bounds(train, loss_bound=30)
+
+
+def test_fitted_knots_pay_for_every_place_that_they_could_have_had(train):
+    for report in on_a_basis(train, csl.Splines(knots=4)):
+        row, weights = report["c0"], 2 * 5 + 2 + 1
+        epsilon = csl.bounds.feasibility(n=4000, d_vc=weights + 1 + 2 * 4 * 5, loss_bound=1)
+        assert (row.method, row.upper - row.estimate) == ("VC bound", pytest.approx(epsilon))
+    assert report["duality_gap"].upper == math.inf
+
+
+def test_a_fitted_bandwidth_or_pooled_levels_get_no_bound(train):
+    free_text = train.assign(group=train["group"].mask(train.index < 50, train.index.map("job {}".format)))
+    for report in (*on_a_basis(train, csl.RandomFourier(width=10)), *on_a_basis(free_text, None)):
         assert {row.upper for row in report.rows} == {math.inf}
-        assert "knots" in report["c0"].note
+        assert "The rows decided the features" in report["c0"].note
+
+
+def test_a_frozen_offset_is_data_unless_it_was_trained_on_these_rows(train, population):
+    def repaired(old_rows):
+        old = LogisticRegression().fit(old_rows[["a"]], old_rows["y"])
+        total = csl.Frozen(old, trained_on=old_rows)(D) + score
+        errors = P[(total > 0) != y]
+        return solved(train, [errors <= 0.5], csl.Minimize(E[csl.cross_entropy(total, y)])), errors
+
+    solution, errors = repaired(people(500, seed=3))
+    row = solution.bounds(train)["c0"]
+    assert (solution.bounds()["c0"].method, row.method) == ("VC bound", ANCHORED)
+    assert row.lower < solution.evaluate(errors, population) < row.upper < row.estimate + 0.07
+    with pytest.warns(csl.CslWarning):
+        solution, _ = repaired(train)
+    assert {row.upper for row in solution.bounds(train, loss_bound=20).rows} == {math.inf}
+
+
+def test_a_statistic_that_is_no_mean_gets_no_bound(train):
+    report = solved(train, [csl.cvar(loss, 0.5) <= 9]).bounds(train, loss_bound=20)
+    assert (report["c0"].upper, report["objective"].method) == (math.inf, ANCHORED)
+    assert report["duality_gap"].upper > 0
 
 
 # The drift

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -116,6 +117,10 @@ class Basis(ABC):
     @abstractmethod
     def features(self, table: Table, plain: Sequence[Feature]) -> Iterable[Feature]:
         """Fit the features to use, on the training rows, given those that there would be without a basis."""
+
+    def freedom(self, plain: Sequence[Feature]) -> float:
+        """Bound what a choice among all of its possible fits adds to a linear score's VC dimension."""
+        return math.inf
 
 
 def placed(features: Iterable[Feature]) -> Iterator[tuple[Feature, int]]:

@@ -54,6 +54,10 @@ class Splines(Basis):
             curves = Spline.fit(table, feature, self.knots) if type(feature) is Scaled else None
             yield curves if curves and any(curves.knots) else feature
 
+    def freedom(self, plain: Sequence[Feature]) -> float:
+        """Each knot falls in one of the gaps between the rows, and starts a polynomial with its own coefficients."""
+        return (1 + _DEGREE + 1) * self.knots * sum(each.width for each in plain if type(each) is Scaled)
+
 
 @FEATURES.member("spline", sources=listed(FEATURES.codec), knots=listed(listed(FINITE)))
 @dataclass(frozen=True)

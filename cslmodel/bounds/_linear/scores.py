@@ -70,15 +70,11 @@ def halfspace_parameters(value: Node, facts: Mapping[Node, Facts], binding: Bind
 
 def reads_fitted_features(roots: Sequence[Node], memory: Memory) -> bool:
     """Whether the training rows shaped these nodes in a way that no weights of a linear model can undo."""
-    return has_adaptive_features(roots, memory) or any(
+    return any(memory.encoders[each].is_adaptive for each in encodings(roots)) or any(
         isinstance(arg.op, ops.Features) and not (isinstance(each.op, ops.Call) and each.op.model.trainable)
         for each in walk(roots)
         for arg in each.args
     )
-
-
-def has_adaptive_features(roots: Sequence[Node], memory: Memory) -> bool:
-    return any(memory.encoders[each].is_adaptive for each in encodings(roots))
 
 
 def encodings(roots: Iterable[Node]) -> list[ops.Encoding]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from cslmodel import _atoms as atoms
 from cslmodel._atoms import Curvature, Facts
+from cslmodel._evaluation.binding import Memory
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters
@@ -26,10 +27,12 @@ class Capacity:
     covers_loss: bool
 
 
-def capacity(value: Node, facts: Mapping[Node, Facts], parameters: Parameters) -> Capacity | None:
-    """Of a per-row value as the parameters vary; None for models with no known bound."""
+def capacity(
+    value: Node, facts: Mapping[Node, Facts], parameters: Parameters, freedom: float
+) -> Capacity | None:
+    """Bound the capacity of a per-row value; None for models with no known bound. `freedom` is that of its features."""
     if not value.trainable:
-        return Capacity(0, True)
+        return None if freedom else Capacity(0, True)
     order = walk([value], lambda each: each.args if each.trainable and each.distribution else ())
     # A function of the parameters alone, such as a norm, counts as one more free parameter.
     free = sum(facts[each].size for each in order if each.trainable and not each.distribution)
@@ -48,8 +51,18 @@ def capacity(value: Node, facts: Mapping[Node, Facts], parameters: Parameters) -
     if all(len(layers) == 1 for layers, _ in models):
         # n hyperplanes cut p dimensions into at most n^p cells, and the threshold is one more dimension.
         # Several signs per row multiply n, which doubling the exponent more than covers.
-        return Capacity((weights + 1) * (2 if known and signs > 1 else 1), known)
-    return Capacity(network_dimension(models, weights, signs if known else 1) + 1, known)
+        return Capacity((weights + int(freedom) + 1) * (2 if known and signs > 1 else 1), known)
+    return None if freedom else Capacity(network_dimension(models, weights, signs if known else 1) + 1, known)
+
+
+def freedom_of_features(root: Node, memory: Memory) -> float:
+    """Bound what the rows' choice of features, such as knots, adds to a linear score's dimension."""
+    total = 0.0
+    for op in (each.op for each in walk([root])):
+        if isinstance(op, ops.Features) and (encoder := memory.encoders[op.encoding]).is_adaptive:
+            basis, is_plain = op.encoding.basis, not any(each.is_adaptive for each in encoder.plain)
+            total += basis.freedom(encoder.plain) if basis and is_plain else math.inf
+    return total
 
 
 def network_dimension(models: Sequence[tuple[Sequence[LayerSize], int]], weights: int, signs: float) -> int:

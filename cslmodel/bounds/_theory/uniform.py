@@ -25,8 +25,8 @@ from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
 from .._intervals.methods import Credit
 from .._linear.hypergeometric import upper_bound
-from .._linear.scores import encodings, halfspace_parameters, has_adaptive_features, reads_fitted_features
-from .capacity import Capacity, capacity
+from .._linear.scores import encodings, halfspace_parameters, reads_fitted_features
+from .capacity import Capacity, capacity, freedom_of_features
 from .theorem import feasibility
 
 PASS_THE_TABLE = "Pass the training table, as in bounds(data)."
@@ -188,13 +188,13 @@ class UniformReader(Reader):
             self.lacks.append(known.remedy)
         if self.setting.d_vc is not None:
             dimension, assumption = self.setting.d_vc, f"declared: d_vc = {self.setting.d_vc:,g}."
-        elif has_adaptive_features([mean], trained.memory):
+        elif math.isinf(freedom := freedom_of_features(mean, trained.memory)):
             self.lacks.append(
-                "The rows decided the features, as with knots or pooled levels, so the class of models was not fixed "
-                "beforehand. Use certify."
+                "The rows decided the features, as with a bandwidth or pooled levels, so the class of models "
+                "was not fixed beforehand. Use certify."
             )
             return None
-        elif found := self._capacity(value, int(summary.count.max())):
+        elif found := self._capacity(value, int(summary.count.max()), freedom):
             dimension = found.dimension
             subject = describe(value, 70) if found.covers_loss else "the scores alone, already vacuous"
             assumption = f"derived: d_vc = {dimension:,} for {subject}."
@@ -211,8 +211,8 @@ class UniformReader(Reader):
             self._halfspaces[mean] = parameters
         return dimension if known.interval.bounded else None
 
-    def _capacity(self, value: Node, count: int) -> Capacity | None:
-        found = capacity(value, self.facts, self.binding.parameters)
+    def _capacity(self, value: Node, count: int, freedom: float) -> Capacity | None:
+        found = capacity(value, self.facts, self.binding.parameters, freedom)
         # An epsilon past the loss's whole range is true whatever the dimension is.
         return (
             found
