@@ -68,6 +68,18 @@ def test_a_rate_is_met_and_a_variable_multiplies(never_dense):
     np.testing.assert_allclose(least.evaluate(w), expected, atol=1e-5)
 
 
+def test_several_classes_are_proved_and_a_hinge_goes_to_cvxpy():
+    table, g = documents(1600), csl.Linear(3)
+    classes = np.digitize(table["age"], [36, 44])
+    loss = E[csl.cross_entropy(g(D["words"]), D["y"])] + RIDGE * csl.sum_squares(g.weights)
+    solution = Problem(Minimize(loss), predict=csl.softmax(g(D["words"]))).solve(table | {"y": classes})
+    peer = LogisticRegression(C=1 / (2 * RIDGE * ROWS), tol=1e-10).fit(table["words"], classes)
+    assert (solution.status, solution.backend) == ("optimal", "newton")
+    np.testing.assert_allclose(solution.predict(table), peer.predict_proba(table["words"]), atol=1e-5)
+    hinge = E[csl.hinge_loss(f(D["words"]), D["y"])] + RIDGE * csl.sum_squares(f.weights)
+    assert Problem(Minimize(hinge)).solve(table).backend == "cvxpy"
+
+
 def test_a_slope_along_almost_equal_columns_is_not_proved_away():
     table = documents(1600)
     hidden = table["age"] * (1 + 1e-11 * table["y"])

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from ..arrays import Array, Indices, Matrix
+
+Map: TypeAlias = Callable[[Array], Array]
 
 #: Conjugate gradients stop at this residual, relative to the start. A proof needs all that rounding allows. A step
 #: gains little from more than a few digits, since its Hessian is that of the last point.
@@ -39,15 +44,28 @@ class Unformed:
     products: Sequence[tuple[Indices, Indices, Product]]
 
     def diagonal(self) -> Array:
-        total = self.explicit.diagonal()
+        return self.explicit.diagonal() + self.pinched.diagonal()
+
+    @cached_property
+    def pinched(self) -> Matrix:
+        """The entries of the products that pair a column with itself, for one score or for two."""
+        total = sparse.csr_array(self.explicit.shape)
         for rows, columns, each in self.products:
-            if np.array_equal(rows, columns):
-                total[rows] += each.left.multiply(each.middle @ each.right).sum(axis=0)
+            if each.left is each.right:
+                entries = each.left.multiply(each.middle @ each.right).sum(axis=0)
+                total += sparse.csr_array((entries, (rows, columns)), total.shape)
         return total
 
-    def solver(self, damping: Array, *, exact: bool) -> Callable[[Array], Array]:
-        """Solve with the matrix plus a diagonal. An `exact` solver gives NaN where it cannot be exact."""
-        diagonal = np.abs(self.diagonal()) + damping
+    @property
+    def narrow(self) -> Indices:
+        """The variables that no product touches, such as intercepts, among which the matrix is explicit."""
+        is_wide = np.zeros(self.explicit.shape[0], bool)
+        for rows, _, _ in self.products:
+            is_wide[rows] = True
+        return np.flatnonzero(~is_wide)
+
+    def solver(self, damping: Array, roughly: Map, *, exact: bool) -> Map:
+        """Solve with the matrix plus a diagonal, given a rough inverse. Where `exact` cannot be met, give NaN."""
         parts = [
             (_as_slice(rows), _as_slice(columns), each.left.T, each.middle, each.right)
             for rows, columns, each in self.products
@@ -60,22 +78,20 @@ class Unformed:
             return total
 
         return lambda rows: np.array(
-            [_conjugate_gradients(times, row, diagonal, exact=exact) for row in rows]
+            [_conjugate_gradients(times, row, roughly, exact=exact) for row in rows]
         ).reshape(rows.shape)
 
 
-def _conjugate_gradients(
-    times: Callable[[Array], Array], target: Array, diagonal: Array, *, exact: bool
-) -> Array:
+def _conjugate_gradients(times: Map, target: Array, roughly: Map, *, exact: bool) -> Array:
     """Unlike SciPy's, these stop at negative curvature, and measure the residual free of the columns' units."""
     found, residual = np.zeros_like(target), target.copy()
-    direction = residual / diagonal
+    direction = roughly(residual)
     size = float(residual @ direction)
     enough = size * (_EXACT if exact else _ROUGH) ** 2
     for _ in range(_MOST_EXACT if exact else _MOST_ROUGH):
         if size <= enough:
             # The residual is only ever updated, and in a badly conditioned system it drifts from the true one.
-            if exact and not np.sum((target - times(found)) ** 2 / diagonal) <= _DRIFT**2 * enough:
+            if exact and not (left := target - times(found)) @ roughly(left) <= _DRIFT**2 * enough:
                 break
             return found
         image = times(direction)
@@ -83,12 +99,12 @@ def _conjugate_gradients(
             break
         found += size / curvature * direction
         residual -= size / curvature * image
-        scaled = residual / diagonal
+        scaled = roughly(residual)
         size, before = float(residual @ scaled), size
         direction = scaled + size / before * direction
     if exact:
         return np.full_like(target, np.nan)
-    return found if found.any() else target / diagonal
+    return found if found.any() else roughly(target)
 
 
 def _as_slice(positions: Indices) -> slice | Indices:

@@ -56,6 +56,11 @@ def estimate_costs(system: System) -> Costs:
             numbers, bundles = columns.numeric_width, columns.bundle_count
             one_pass += stage.length * (25 + 0.9 * numbers + 4 * bundles) + 2 * columns.stored
             is_wide |= columns.is_wide
+            if columns.is_wide and not system.kinks.keys().isdisjoint(stage.nodes):
+                raise BackendError(
+                    "The backend 'newton' takes only smooth losses on a wide sparse matrix, as iteration cannot "
+                    "resolve a kink in each row. Use a smooth loss, or backend='cvxpy'."
+                )
             by_code = 1.5 * bundles * (bundles + numbers)
             grams += stage.length * (len(stage.scores) + 1) / 2 * (0.028 * numbers**2 + 2 * numbers + by_code)
             # A sample would miss rare levels, whose products are cheap anyway.

@@ -6,10 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
 
 from cslmodel._errors import BackendError
 
-from ..arrays import Array, Matrix, dense
+from ..arrays import Array, Matrix, compact, dense
 from ..derivatives.design_products import Block
 from ..derivatives.system import Point
 from ..derivatives.unformed import Product, Unformed
@@ -17,6 +18,7 @@ from ..derivatives.unformed import Product, Unformed
 Solver: TypeAlias = Callable[[Array], Array]  # multiplies each row of a matrix by the inverse Hessian
 
 _JITTER = 2e-15  # of the diagonal: about the rounding error of a Gram matrix's entries
+_UNFORMED_JITTER = 1e-9  # iteration needs a flat direction to stand well clear of that rounding
 _MEMORY = 30  # steps; twice as many as pass between Hessians that are dear
 _SECANT = 1e-8  # a step that shows less curvature than this share of its terms shows only rounding
 #: Shares of entries above which dense products beat sparse ones: in a coupling, and in a large remainder.
@@ -81,10 +83,8 @@ def factorise(hessian: Hessian, damping: Array, *, convex: bool, exact: bool = F
         raise _breakdown("a second derivative is not finite")
     scaling = 1.0 / np.sqrt(diagonal)
     if isinstance(hessian.matrix, Unformed):
-        inner, scaling = (
-            hessian.matrix.solver(damping + _JITTER * diagonal, exact=exact),
-            np.ones(len(scaling)),
-        )
+        inner = _iterative_solver(hessian.matrix, damping_of(hessian, damping), diagonal, convex, exact=exact)
+        scaling = np.ones(len(scaling))
     elif isinstance(hessian.matrix, np.ndarray):
         scaled = hessian.matrix * scaling
         scaled *= scaling[:, None]
@@ -111,7 +111,9 @@ def factorise(hessian: Hessian, damping: Array, *, convex: bool, exact: bool = F
 
 def damping_of(hessian: Hessian, damping: Array) -> Array:
     """All that `factorise` adds to the diagonal, to the nearest order of magnitude."""
-    return damping + _JITTER * np.abs(hessian.matrix.diagonal())
+    return damping + (_UNFORMED_JITTER if isinstance(hessian.matrix, Unformed) else _JITTER) * np.abs(
+        hessian.matrix.diagonal()
+    )
 
 
 @dataclass
@@ -176,6 +178,31 @@ def _sparse_sum(blocks: Iterable[Block], size: int) -> Matrix:
         parts.append((cells.data, rows[cells.row], columns[cells.col]))
     data, row, column = (np.concatenate(part) for part in zip(*parts, strict=True))
     return sparse.csr_array((data, (row, column)), shape=(size, size))
+
+
+def _iterative_solver(
+    matrix: Unformed, damping: Array, diagonal: Array, convex: bool, *, exact: bool
+) -> Solver:
+    """Precondition each wide column alone, and all the others together, since those may be collinear.
+
+    A column's weights for several classes go together too: only a ridge resists moving them all alike.
+    """
+    narrow = matrix.narrow
+    block = compact(matrix.explicit[narrow][:, narrow])
+    inner = factorise(Hessian(block), damping[narrow], convex=convex) if len(narrow) else np.copy
+
+    across = matrix.pinched - sparse.diags_array(matrix.pinched.diagonal())
+    is_coupled = convex and across.count_nonzero() > 0
+    coupled = (
+        splu((across + sparse.diags_array(diagonal + damping)).tocsc(), "NATURAL") if is_coupled else None
+    )
+
+    def roughly(vector: Array) -> Array:
+        found = coupled.solve(vector) if coupled else vector / diagonal
+        found[narrow] = inner(vector[None, narrow])[0]
+        return found
+
+    return matrix.solver(damping, roughly, exact=exact)
 
 
 def _dense_solver(matrix: Array, damping: Array, convex: bool) -> Solver:
