@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cslmodel._errors import DataError, listing, suggestion
+from cslmodel._errors import DataError, listing
 
 from . import matching
 from .arrays import READ_CELLS, all_finite, chunks, first_not_finite, side_by_side
@@ -24,18 +24,17 @@ from .columns import (
     Stored,
     as_sparse,
     filled_in,
-    number_levels,
     printed,
 )
+from .levels import factorised, occurring
+from .remedies import column_hint, missing_value
 from .sources import Source, open_source, recognised
-from .spelling import trimmed
 from .suspect_columns import text_as_numbers
 
 T = TypeVar("T")
 
 _ROW_OVERHEAD = 128  # a fetched record's Python objects take the memory of about this many numbers
 _GLIMPSE = 32  # rows: enough to see what most of a column looks like
-_MOST_COUNTED = 1 << 16  # whole numbers below this are counted in an array, which beats sorting them
 
 
 def is_table(data: object) -> bool:
@@ -104,7 +103,9 @@ class Table:
         missing = [name for name in names if name not in self._source.name_set]
         if missing:
             others = f" (nor {listing(missing[1:], 5)})" if missing[1:] else ""
-            raise DataError(f"the table has no column {missing[0]!r}{others}. {self._hint(missing[0])}")
+            raise DataError(
+                f"the table has no column {missing[0]!r}{others}. {column_hint(missing[0], self.names)}"
+            )
 
     def take(self, rows: slice | Array | Sequence[int]) -> "Table":
         """The rows at these positions. Nothing is read until a column is asked for."""
@@ -319,7 +320,7 @@ class Table:
         column = self._levels(name)
         if self._is_whole:
             return column.codes, column.levels
-        return self.remember(("labels", name), lambda: _occurring(self.select(column.codes), column.levels))
+        return self.remember(("labels", name), lambda: occurring(self.select(column.codes), column.levels))
 
     def key_labels(self, name: Name) -> tuple[Array, tuple[Level, ...]]:
         """Give the `labels` of a column that rows are grouped or compared by, where a level must mean one thing."""
@@ -336,7 +337,7 @@ class Table:
         if (missing := column.codes < 0).any():
             raise self.root._missing(name, int(missing.argmax()), int(missing.sum()), is_label=True)
         return self.remember(
-            ("unit labels", name), lambda: _occurring(self.select(column.codes), column.levels)
+            ("unit labels", name), lambda: occurring(self.select(column.codes), column.levels)
         )
 
     def declared(self, name: Name) -> tuple[Level, ...]:
@@ -396,7 +397,7 @@ class Table:
         self._check_scalar(name)
         root = self.root
         read = root.unchecked if self.has_holes(name) else root.numbers
-        return root.remember(("levels", name), lambda: _factorised(read(name).reshape(len(root))))
+        return root.remember(("levels", name), lambda: factorised(read(name).reshape(len(root))))
 
     def select(self, values: Any) -> Any:
         """This table's rows of an array that has all the source's rows."""
@@ -465,52 +466,4 @@ class Table:
         )
 
     def _missing(self, name: Name, row: int, count: int, *, is_label: bool) -> DataError:
-        if count == len(self) > 1:
-            return DataError(
-                f"column {name!r} has only missing values (NaN, None or blank). Drop it, or fill it in."
-            )
-        more = f" and in {count - 1:,} more" if count > 1 else ""
-        fill = (
-            "give them a level such as 'unknown'" if is_label else "fill them in, for example with the median"
-        )
-        return DataError(
-            f"column {name!r} has a missing value ({'None, NaN or blank' if is_label else 'NaN'}) in row "
-            f"{self.row_number(row):,}{more}. Drop such rows, as dropna() does, or {fill}."
-        )
-
-    def _hint(self, name: Name) -> str:
-        # A file read with the wrong separator or header has columns that no close-name search would explain.
-        if any(
-            str(name) in str(found).split(mark)
-            for found in self.names
-            for mark in ";\t|,"
-            if mark in str(found)
-        ):
-            return f"Its columns are {listing(self.names, 3)}: read the file again with the right separator."
-        if 2 * sum(str(found).startswith("Unnamed: ") for found in self.names) > len(self.names) or str(
-            self.names[0]
-        ).startswith(("sep=", "```")):
-            return f"Its columns are {listing(self.names, 3)}: read the file again from its header row."
-        if padded := [found for found in self.names if isinstance(found, str) and trimmed(found) == name]:
-            return f"It has {padded[0]!a}: strip the spaces from the names of the columns."
-        return suggestion(name, self.names)
-
-
-def _factorised(values: Array) -> Levels:
-    if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < _MOST_COUNTED:
-        small = values.astype(np.intp, copy=False)
-        present = np.bincount(small) > 0
-        return Levels(
-            (np.cumsum(present) - 1)[small], number_levels(np.flatnonzero(present).astype(values.dtype))
-        )
-    distinct, codes = np.unique(values, return_inverse=True)
-    if distinct[-1] != distinct[-1]:  # holes sort last, as one value
-        distinct, codes = distinct[:-1], np.where(codes == len(distinct) - 1, -1, codes)
-    return Levels(codes, number_levels(distinct))
-
-
-def _occurring(codes: Array, levels: tuple[Level, ...]) -> tuple[Array, tuple[Level, ...]]:
-    present = np.bincount(codes, minlength=len(levels)) > 0
-    if present.all():
-        return codes, levels
-    return (np.cumsum(present) - 1)[codes], tuple(levels[i] for i in np.flatnonzero(present))
+        return missing_value(name, self.row_number(row), count, len(self), is_label=is_label)
