@@ -36,6 +36,13 @@ FORMS = {
         csl.highest((E[r * r] - E[r] * E[r]).by(D["group"])),
         cp.maximum(*map(variance, halves)),
     ),
+    "deviation": (sqrt(E[r**2] - E[r] ** 2), cp.std(u)),
+    "covariances by group": (
+        csl.highest((E[r * (r + y)] - E[r] ** 2).by(D["group"])),
+        cp.maximum(
+            *(variance(half) + Y[GROUP == group] @ half / half.size for group, half in enumerate(halves))
+        ),
+    ),
     "log mean exp": (log(E[exp(-r)]), cp.log_sum_exp(-u) - np.log(ROWS)),
     "log of exponentials": (
         log(exp(w[3]) + 2 * exp(-w[0]) + 1),

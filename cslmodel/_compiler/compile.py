@@ -17,6 +17,7 @@ from .centres import centres_in, needs_centres, recentred, with_centres
 from .program import Program
 from .provenance import check_units
 from .recognition.search import lower_as_convex
+from .recognition.variances import with_variances
 from .simplify import as_ratios, simplified
 
 
@@ -41,10 +42,11 @@ def recompile(statement: Statement, binding: Binding) -> Program:
 
 def _lowered(written: Statement, binding: Binding) -> Program:
     """Write a simplified statement in means over fixed rows, and lower that."""
-    in_means = written
-    if needs_centres(written):
-        require_rows(binding, written.roots)
-        in_means = simplified(with_centres(written, observed_facts(binding, written.roots), binding.groups))
+    in_means = with_variances(written, binding)
+    if needs_centres(in_means):
+        binding = binding if in_means is written else extended(binding, in_means.roots)
+        require_rows(binding, in_means.roots)
+        in_means = simplified(with_centres(in_means, observed_facts(binding, in_means.roots), binding.groups))
         centres = centres_in(in_means.roots)
         binding = replace(binding, parameters=recentred(centres, binding, binding.parameters))
     fixed_rows = in_means.rewritten(as_ratios)

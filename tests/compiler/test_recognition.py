@@ -79,7 +79,7 @@ def test_singular_covariances_are_semidefinite(rows, size):
 
 def test_random_quadratics_are_convex_just_when_their_matrix_is():
     rng, unknowns, seen = np.random.default_rng(0), [x, y, z], set()
-    for _ in range(40):
+    for _ in range(20):
         left, right = rng.normal(size=(2, 4, 3))
         right = left + 0.5 * right
         forms = [

@@ -22,7 +22,7 @@ EXPRESSIONS = {
     "classes": E[csl.cross_entropy(scores, y * 2) + csl.hinge_loss(scores, y * 1)],
     "two models": E[csl.kl_logits(scores, others) + csl.entropy_logits(others) * score],
     "probabilities": E[csl.softmax(scores)[1] * csl.sigmoid(score) + csl.clip(score, -0.5, 0.2)],
-    "functions of means": csl.sqrt(E[score**2] - E[score] ** 2) / (1 + E[loss]) + t**4,
+    "functions of means": csl.sqrt(E[score**2] - E[score] ** 2 / 2) / (1 + E[loss]) + t**4,
     "weights within rows": E[csl.softplus(score - t + csl.norm(f.weights))] + csl.norm(f.weights, 1),
     "groups": csl.spread(E[loss].by(group)) ** 2,
     "rates": P[y].given(score > t) + P[csl.argmax(scores) != y * 2],
