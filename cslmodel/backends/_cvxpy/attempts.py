@@ -48,6 +48,5 @@ def attempts(name: str | None, given: Mapping[str, Any]) -> list[Attempt]:
         ({}, 0.5),
         ({"max_step_fraction": 0.9}, 1),
         ({"max_step_fraction": 0.8, "min_switch_step_length": 0.01}, 0),
-        ({"max_step_fraction": 0.7, "equilibrate_enable": False, "max_iter": 400}, 1),
     ]
     return [Attempt(solver, {**tight, **extra, **given}, growth) for extra, growth in careful]

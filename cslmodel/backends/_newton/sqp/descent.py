@@ -54,7 +54,6 @@ class Descent:
         )
         self._weights = np.maximum(self._weights, self.multipliers)
         self._weights[0] = 1.0
-        self._subproblem: Subproblem
 
     @property
     def values(self) -> Array:
@@ -73,10 +72,8 @@ class Descent:
 
     def propose(self) -> Proposal:
         metric = self.curvature.metric(self.point, self._weights)
-        self._subproblem = Subproblem(
-            self.point, metric.solve, self.multipliers, self.caps, self.scales.forms
-        )
-        proposal = self._subproblem.solve(self.values)
+        subproblem = Subproblem(self.point, metric.solve, self.multipliers, self.caps, self.scales.forms)
+        proposal = subproblem.solve(self.values)
         self.multipliers = proposal.multipliers
         return proposal
 
@@ -127,26 +124,14 @@ class Descent:
         if (excess := rise(trial, 1.0)) <= 0:
             return (trial if smoothing is start.smoothing else trial.with_smoothing(smoothing)), 1.0
 
-        bend, length = self._correction(proposal, trial), 1.0
-        for attempt in range(_BACKTRACKS):
-            if attempt or not bend.any():
-                # The minimum of the parabola through the start and the last trial, kept within reason.
-                length *= float(np.clip(-0.5 * slope * length / (excess - slope * length), *_SHORTENING))
-            trial = Point(self.system, start.theta + length * direction + length**2 * bend, smoothing)
+        length = 1.0
+        for _ in range(_BACKTRACKS):
+            # The minimum of the parabola through the start and the last trial, kept within reason.
+            length *= float(np.clip(-0.5 * slope * length / (excess - slope * length), *_SHORTENING))
+            trial = Point(self.system, start.theta + length * direction, smoothing)
             if (excess := rise(trial, length)) <= 0:
                 return trial, length
         return start.with_smoothing(smoothing), 0.0
-
-    def _correction(self, proposal: Proposal, trial: Point) -> Array:
-        """A second-order correction, for a step refused only because the constraints curve away from it."""
-        overshoot = trial.values + self.shift - proposal.linearised
-        lagrangian = proposal.multipliers @ overshoot - proposal.decrement
-        if not (trial.is_finite and lagrangian < 0):
-            return np.zeros_like(proposal.direction)
-        corrected = self._subproblem.solve(self.values + overshoot)
-        bend = corrected.direction - proposal.direction
-        units = self.scales.units
-        return bend * (np.linalg.norm(bend / units) < np.linalg.norm(proposal.direction / units))
 
     def _with_next_duals(self, trial: Point) -> Smoothing:
         smoothing = self.point.smoothing

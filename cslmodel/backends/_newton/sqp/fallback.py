@@ -37,8 +37,8 @@ class Reserve:
         # An objective next to 0 has no size, so its rounding is set against the size that it started at.
         self._noise = max(self._scales.nil, _NOISE * (origin.written_size or float(self._scales.forms[0])))
         self.is_final = False
-        # The first points within the promise, and the closest. They are checked only if it comes to that.
-        self._close: list[tuple[Array, Smoothing, Array]] = []
+        # The closest point within the promise. It is checked only if it comes to that.
+        self._close: tuple[Array, Smoothing, Array] | None = None
         self._closest = OPTIMALITY
         self._nil: tuple[Array, Array] | None = None
         self._value = math.inf
@@ -51,11 +51,12 @@ class Reserve:
             self._offer_nil(point, multipliers, gap + blur)
         if gap + blur <= 0.5 * self._closest * size and not point.misses(self._scales.forms).any():
             self._closest = (gap + blur) / size
-            self._close = [*self._close[:2], (point.theta, point.smoothing, multipliers)]
+            self._close = point.theta, point.smoothing, multipliers
 
     def answer(self) -> tuple[Array, Array] | None:
         """The parameters and the multipliers, if any can be proved."""
-        for theta, smoothing, multipliers in reversed(self._close):
+        if self._close:
+            theta, smoothing, multipliers = self._close
             point = Point(self._system, theta, smoothing)
             if self._proves(OPTIMALITY * self._scales.objective(point), point, multipliers):
                 return theta, multipliers

@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..derivatives.formulas import Smoothing
 from ..derivatives.system import TOLERANCE, Point
 from ..rates.counting import Tally
-from .descent import SHORT, Descent
+from .descent import Descent
 from .fallback import PATIENCE, Reserve
 from .proof import prove, slackness, smoothing_errors
 from .scales import kink_sizes, measure
@@ -27,7 +27,6 @@ _FIRMEST = 1e9  # times a multiplier's natural size; a limit that is not met at 
 #: The steps aim at this share of `tol`, as multipliers are only as accurate as the square root of the gap.
 _AIM = 1e-3
 _PROGRESS = 0.8  # a gap within `tol` that falls by less than to this share has met its rounding
-_UNDAMPED = 1e-5  # with more damping, a small step does not show a small gap
 #: A step this many units long has run off, and a point this far out is past what float64 resolves.
 _FAR, _ENDLESS = 1e3, 1e14
 
@@ -88,7 +87,6 @@ def minimise(task: Task, *, convex: bool) -> Result:
                 return Result(point.theta, multipliers)
             if tol > OPTIMALITY:
                 return Result(point.theta, multipliers, note=f"A tol above {OPTIMALITY:g} proves no optimum.")
-            descent.curvature.renew(more_rows=True)
         if convex:
             reserve.offer(point, multipliers, gap * size, blur * size)
         elif (
@@ -107,10 +105,7 @@ def minimise(task: Task, *, convex: bool) -> Result:
             break
         if is_capped:
             descent.firmness = min(10 * descent.firmness, firmest)
-        is_centred = (
-            gap <= (blur if length > SHORT else _AIM * blur) and descent.curvature.damping < _UNDAMPED
-        )
-        if not is_sharp and (is_capped or is_centred or length == 0):
+        if not is_sharp and (is_capped or gap <= blur or length == 0):
             widest = {node for node, error in errors.items() if error >= _WIDE * max(errors.values())}
             descent.resmooth(descent.point.smoothing.narrowed(max(_NARROWING, 0.3 * tol / blur), widest))
             least = np.inf
