@@ -60,6 +60,7 @@ from ._language.statistics import E, P, always, highest, lowest, spread, sup, wo
 from ._models.frozen import Frozen
 from ._models.layers import MLP, Linear
 from ._models.modules import Model
+from ._models.trees import Trees
 from ._problem import Problem
 
 if _typing.TYPE_CHECKING:
@@ -94,10 +95,10 @@ __version__ = "0.1.0"
 __all__ = [
     "MLP", "BackendError", "Constraint", "CslError", "CslWarning", "DataError", "Distribution", "E", "Expr",
     "Frozen", "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem",
-    "RandomFourier", "Report", "Solution", "Splines", "Tradeoff", "UnboundedError", "Variable", "always",
-    "apply", "argmax", "auc", "backends", "bounds", "certify", "clip", "concat", "constant", "cross_entropy",
-    "cvar", "datasets", "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss", "huber",
-    "kl_logits", "load", "log", "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm",
+    "RandomFourier", "Report", "Solution", "Splines", "Tradeoff", "Trees", "UnboundedError", "Variable",
+    "always", "apply", "argmax", "auc", "backends", "bounds", "certify", "clip", "concat", "constant",
+    "cross_entropy", "cvar", "datasets", "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss",
+    "huber", "kl_logits", "load", "log", "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm",
     "pinball_loss", "quad_form", "quantile", "relu", "sigmoid", "softmax", "softplus", "spread", "sqrt",
     "std", "sum", "sum_squares", "sup", "tweedie_loss", "variance", "where", "worst_case", "xlogx",
 ]  # fmt: skip

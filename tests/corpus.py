@@ -14,6 +14,8 @@ from cslmodel import E, Maximize, Minimize, Problem
 
 D, T = csl.Distribution(), csl.Distribution("target")
 CASES = {}
+#: The refusals that every case expects, as none has trees.
+ALWAYS_REFUSED = {"boosting": "no Trees"}
 
 
 @dataclass

@@ -29,6 +29,7 @@ PARTS = {
     "widths": (real.widths, None),
     "ladder-gaussians": (real.ladder_on_gaussians, 2000),
     "ladder-adult": (real.ladder_on_adult, 200),
+    "ladder-trees": (real.ladder_on_trees, 100),
     "optimum-coins": (real.optimum_on_coins, 600),
     "gap-adult": (real.gap_on_adult, 10),
     "counterfactual": (real.counterfactual, None),

@@ -73,6 +73,38 @@ def ladder_on_adult(draws):
     yield from _ladder_table(outcomes)
 
 
+def ladder_on_trees(draws):
+    """The same draws of Adult, for default trees with the least cross-entropy under a limit on a rate or on a gap."""
+    population = pd.concat(csl.datasets.adult(), ignore_index=True)
+    labels, men = (population["income"] == ">50K").to_numpy(), (population["sex"] == "Male").to_numpy()
+    trees = csl.Trees()(D.features(exclude=["income", "sex"]))
+    limits = {
+        "False positives <= 0.03": (P[trees > 0].given(~rich), 0.03, lambda flags: flags[~labels].mean()),
+        "Parity gap <= 0.05": (
+            csl.spread(P[trees > 0].by(sex)),
+            0.05,
+            lambda flags: abs(flags[men].mean() - flags[~men].mean()),
+        ),
+    }
+    yield "Limit", "Draws", "Certified", "Falsely", "Mean true value", "Mean error"
+    for name, (statistic, limit, truth) in limits.items():
+        objective = csl.Minimize(E[csl.cross_entropy(trees, rich)])
+        problem, rng, outcomes = (
+            csl.Problem(objective, [statistic <= limit], predict=trees > 0),
+            generator(name),
+            [],
+        )
+        for seed in range(draws):
+            table = population.iloc[rng.integers(len(population), size=len(population))]
+            solution = problem.solve_certified(table, seed=seed, verbose=False)
+            flags = solution.predict(population)
+            outcomes.append((solution.certificate.verdict == "holds", truth(flags), np.mean(flags != labels)))
+        certified, value, error = np.array(outcomes).T
+        falsely = int(certified @ (value > limit))
+        yield name, draws, int(certified.sum()), falsely, f"{value.mean():.4f}", f"{error.mean():.4f}"
+        assert falsely <= allowance(draws), "Too many false certificates."
+
+
 def ladder_on_gaussians(draws, rows=4000):
     """With x given y ~ N(2y, 1), a threshold t flags exactly 1 - Phi(t) of the negatives."""
     t, label = csl.Variable("t"), D["y"] == 1

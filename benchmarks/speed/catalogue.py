@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import data, features, fits, imports, modelling, networks, rates
+from . import data, features, fits, imports, modelling, networks, rates, trees
 from .convex import A, Variant
 from .data import adult, adult_test, gaussian
 from .table import Row
@@ -12,6 +12,7 @@ from .timing import Stopwatch
 
 _NEWTON, _LBFGS = "newton-cholesky", "lbfgs"
 _tall = partial(gaussian, 1_000_000, 100)
+_million = partial(gaussian, 1_000_000, 30)
 
 
 class Skipped(Exception):
@@ -54,6 +55,13 @@ BENCHMARKS: dict[str, Callable[[Stopwatch], Iterator[Row]]] = {
     "odds": lambda watch: rates.beside_fairlearn(watch, adult(), adult_test(), 0.02, odds=True),
     "compas": compas,
     "recall": lambda watch: rates.fewest_misses(watch, adult()),
+    "trees-parity": lambda watch: trees.beside_fairlearn(watch, adult(), adult_test(), odds=False),
+    "trees-odds": lambda watch: trees.beside_fairlearn(watch, adult(), adult_test(), odds=True),
+    "trees-plain": lambda watch: (
+        row for odds in (False, True) for row in trees.beside_lightgbm(watch, "Adult", adult(), odds=odds)
+    ),
+    "trees-million": lambda watch: trees.beside_lightgbm(watch, "1,000,000 x 30", _million()),
+    "trees-memory": lambda watch: trees.extra_memory("1,000,000 x 30", _million),
     "network-parity": lambda watch: networks.beside_cooper(watch, adult(), adult_test(), parity=True),
     "network-kl": lambda watch: networks.beside_cooper(watch, adult(), adult_test(), parity=False),
     "import": imports.beside_numpy,

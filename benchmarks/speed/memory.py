@@ -14,13 +14,13 @@ from .convex import solve
 from .data import Sample
 
 
-def of_solve(load: Callable[[], Sample]) -> int:
-    """Bytes for problem A. A new process has no freed memory from earlier work that the solve could reuse unseen."""
+def of_solve(load: Callable[[], Sample], solve: Callable[[Sample], object] = solve) -> int:
+    """Bytes, by default for problem A. A new process has no freed memory that the solve could reuse unseen."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, load).result()
+        return pool.submit(_measure, load, solve).result()
 
 
-def _measure(load: Callable[[], Sample]) -> int:
+def _measure(load: Callable[[], Sample], solve: Callable[[Sample], object]) -> int:
     sample = load()
     with warnings.catch_warnings(action="ignore"):
         solve(sample.head(2000))  # so that lazy imports are not counted

@@ -1,6 +1,7 @@
 """The linear problems in CVXPY, scikit-learn and fairlearn, each from the data frame to the fitted model."""
 
 from collections.abc import Callable
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -82,25 +83,29 @@ def thresholded(sample: Sample, limit: float) -> Classifier:
 
 
 def fairlearn(sample: Sample, limit: float, *, odds: bool, solver: str = "newton-cholesky") -> Classifier:
-    """The reduction, with the loosest bound that keeps each gap between the sexes within `limit`.
+    """The reduction around a logistic regression. It takes only dense input."""
+    x, encoding = encode(sample.features, dense=True)
+    expected = mixture(_estimator(len(x), solver=solver), x, sample, limit, odds=odds)
+    return lambda new: expected(encoding.transform(new.features))
+
+
+def mixture(
+    estimator: Any, x: Any, sample: Sample, limit: float, *, odds: bool
+) -> Callable[[Any], np.ndarray]:
+    """The expected decisions of fairlearn's reduction, at the loosest bound that keeps each gap within `limit`.
 
     Its bound is on a group's distance from the overall rate. For the smaller of two groups, that is the gap times
-    the larger one's share. It takes only dense input.
+    the larger one's share.
     """
-    (x, encoding), rich, female = encode(sample.features, dense=True), sample.rich, sample.female
+    rich, female = sample.rich, sample.female
     shares = [female[rich].mean(), female[~rich].mean()] if odds else [female.mean()]
     bound = limit * min(max(share, 1 - share) for share in shares)
     moment = (EqualizedOdds if odds else DemographicParity)(difference_bound=bound)
-    mixture = ExponentiatedGradient(_estimator(len(x), solver=solver), moment)
-    mixture.fit(x, rich.astype(int), sensitive_features=female)
-
-    def expected(new: Sample) -> np.ndarray:
-        encoded = encoding.transform(new.features)
-        return sum(
-            share * mixture.predictors_[key].predict(encoded) for key, share in mixture.weights_.items()
-        )
-
-    return expected
+    found = ExponentiatedGradient(estimator, moment)
+    found.fit(x, rich.astype(int), sensitive_features=female)
+    return lambda new: sum(
+        share * found.predictors_[key].predict(new) for key, share in found.weights_.items()
+    )
 
 
 def _estimator(rows: int, **options: object) -> LogisticRegression:

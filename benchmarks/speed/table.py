@@ -20,6 +20,7 @@ _PACKAGES = (
     "clarabel",
     "scikit-learn",
     "fairlearn",
+    "lightgbm",
     "torch",
 )
 

@@ -20,6 +20,7 @@ from .tables import JOBS
 #: Each gives a model, and the penalty that it is trained with. A small table would separate without the ridge.
 MODELS: dict[str, Callable[[], tuple[Any, Any]]] = {
     "mlp": lambda: (csl.MLP([64]), 0),
+    "trees": lambda: (csl.Trees(), 0),
     "linear": lambda: (f := csl.Linear(), 1e-4 * csl.sum_squares(f.weights)),
 }
 

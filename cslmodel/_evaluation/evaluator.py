@@ -97,11 +97,28 @@ class Evaluator:
         reached = walk(nodes, lambda each: operands(each) if each.distribution and not each.static else ())
         shared = [each for each in reached if each.distribution is None and not each.static]
         known = dict(zip(shared, self.values(shared), strict=True))
+        kept = {each: self._kept_scores(each) for each in reached if self._is_slow(each) and not table.lazy}
         for rows in self.binding.chunks(nodes):
             known.update(zip(inputs, self.binding.inputs(inputs, rows), strict=True))
+            known.update((call, scores[rows]) for call, scores in kept.items())
             values = self.binding.scope(table.take(rows), self.parameters, self._rng).run(nodes, known)
             length = rows.stop - rows.start
             yield rows, [np.broadcast_to(value, (length, *value.shape[1:])) for value in map(dense, values)]
+
+    def _is_slow(self, node: Node) -> bool:
+        if isinstance(node.op, ops.Call) and not node.static and node.args[0].static:
+            return self.parameters[node.op.model.name].is_slow
+        return False
+
+    def _kept_scores(self, call: Node) -> Array:
+        """A slow model's scores on the whole table. The binding keeps those of the last values that it saw."""
+        assert isinstance(call.op, ops.Call)
+        binding, model, key = self.binding, self.parameters[call.op.model.name], ("scores", call)
+        if key not in binding.cache or binding.cache[key][0] is not model:
+            scope = binding.scope(None, self.parameters, self._rng)
+            parts = [scope.step(call, binding.inputs(call.args, rows)) for rows in binding.chunks([call])]
+            binding.cache[key] = model, np.concatenate(parts)
+        return binding.cache[key][1]
 
     def summarise(self, means: Sequence[Node]) -> None:
         """Compute the means not yet known, with one pass over each table."""

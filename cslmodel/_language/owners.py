@@ -1,9 +1,19 @@
 """What the language knows of anything that has values in a solution: a model or a variable."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Growth(NamedTuple):
+    """How a model's trees are to be grown. None leaves a setting to the data."""
+
+    rounds: int | None
+    leaves: int | None
+    learning_rate: float | None
+    monotone: Mapping[Any, int]
 
 
 class Owner(ABC):
@@ -18,6 +28,8 @@ class Owner(ABC):
     has_intercept: bool = False
     #: Its values make a torch module, so torch can train it and `worst_case` can attack it.
     differentiable: bool = False
+    #: It is a sum of trees, whose values boosting extends with `grown`.
+    growth: Growth | None = None
     #: It runs the user's code, which takes its inputs apart and unflattened, may mix rows, and is never saved.
     user_code: bool = False
     #: The user's own torch module, if it wraps one.

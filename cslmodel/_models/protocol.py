@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -34,6 +34,9 @@ class LayerSize(NamedTuple):
 
 class Fitted(ABC):
     """A model's values, which never change. Only `scores` is required: every other default is safe."""
+
+    #: Its scores cost so much more than a loss of them that those of a bound table are worth keeping.
+    is_slow: ClassVar[bool] = False
 
     @property
     def bits(self) -> int:

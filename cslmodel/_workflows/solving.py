@@ -105,7 +105,8 @@ def solve_program(
         if outcome.stopped or (outcome.proved and judgement.feasible):
             break
     if best is None:
-        raise failure or BackendError("No backend took the problem.")
+        assert failure is not None
+        raise failure
     backend, outcome, judgement = best
     is_proved = outcome.proved and judgement.feasible
     if backend.proves and not (is_proved or outcome.stopped) and (wild := wild_value(program)):

@@ -38,12 +38,23 @@ def refusal(backend: Backend, program: Program, *, sampled: bool) -> str | None:
 def candidates(asked: Backend | None, program: Program, *, sampled: bool) -> Iterator[Backend]:
     """The backend asked for, which raises at once if it refuses; or, for "auto", each that takes the program."""
     if asked is None:
-        return (each for each in in_order(program) if refusal(each, program, sampled=sampled) is None)
+        return _takers(program, sampled=sampled)
     if reason := refusal(asked, program, sampled=sampled):
         raise BackendError(
             f"The backend {asked.name!r} cannot take this problem, as {reason}. Use backend='auto'."
         )
     return iter([asked])
+
+
+def _takers(program: Program, *, sampled: bool) -> Iterator[Backend]:
+    reasons = {}
+    for backend in in_order(program):
+        reasons[backend.name] = refusal(backend, program, sampled=sampled)
+        if reasons[backend.name] is None:
+            yield backend
+    if all(reasons.values()):
+        lines = "".join(f"\n  Not {name}, as {reason}." for name, reason in reasons.items())
+        raise BackendError(f"No backend takes this problem.{lines}")
 
 
 def outcome_of(backend: Backend, program: Program, run: Run) -> Outcome:

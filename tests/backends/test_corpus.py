@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from convex_forms import FORMS
-from corpus import CASES
+from corpus import ALWAYS_REFUSED, CASES
 
 import cslmodel as csl
 
@@ -21,8 +21,9 @@ def test_known_answers(name, backend, request):
     if name in FORMS and not backend.proves and not request.config.getoption("train_forms"):
         pytest.skip("training on each convex form takes minutes in all; pass --train-forms")
     case = CASES[name]()
-    if backend.name in case.refusals:
-        with pytest.raises(csl.BackendError, match=f"cannot take.*{case.refusals[backend.name]}"):
+    refusals = ALWAYS_REFUSED | case.refusals
+    if backend.name in refusals:
+        with pytest.raises(csl.BackendError, match=f"cannot take.*{refusals[backend.name]}"):
             case.problem.solve(case.data, backend=backend)
         return
     solution = case.problem.solve(case.data, backend=backend)

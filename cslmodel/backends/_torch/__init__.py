@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from cslmodel._errors import BackendError
+from cslmodel._language.models import owners
 from cslmodel.backends._interface import Backend, Outcome, Run, check_options
 
 if TYPE_CHECKING:
@@ -43,7 +44,12 @@ class Torch(Backend):
             raise BackendError("optimizer takes a class such as torch.optim.SGD, not a name or an instance.")
 
     def refusal(self, program: Program) -> str | None:
-        return None
+        stiff = (
+            each for each in owners(program.statement.roots) if each.trainable and not each.differentiable
+        )
+        return next(
+            (f"the model {each.name!r} is {each.description}, which has no gradient" for each in stiff), None
+        )
 
     def solve(self, program: Program, run: Run) -> Outcome:
         from .solving import solve

@@ -163,6 +163,17 @@ class Evaluation:
                         accumulate(hessian, (min(i, j), max(i, j)), entry)
         return hessian
 
+    def bends(self, weights: Mapping[Scalar, Values]) -> dict[int, Values]:
+        """The diagonal of `hessian` with every function's part taken as positive, which makes a step cautious."""
+        bends: dict[int, Values] = {}
+        for node, adjoint in self.adjoints(weights):
+            for (a, b), curvature in self._curvatures[node]().items():
+                first, second = self.gradients[node.arguments[a]], self.gradients[node.arguments[b]]
+                for i in first.keys() & second.keys():
+                    entry = times(times(adjoint, curvature), times(first[i], second[i]))
+                    accumulate(bends, i, times(abs(entry), 1.0 + (a != b)))
+        return bends
+
     def bending(self, node: Application, other: "Evaluation") -> tuple[Values, Values, Values]:
         """A function's change of slope times its arguments' change, on the way to `other`.
 

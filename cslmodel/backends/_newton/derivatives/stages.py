@@ -4,7 +4,7 @@ All values live in one vector `z`: the parameters first, then each stage's outpu
 what comes before it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import TypeAlias
@@ -23,10 +23,11 @@ _ROWS_PER_EPSILON = 10_000  # a running sum of this many rows loses about as muc
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """`columns @ z[index]`: one number for each row."""
+    """`columns @ z[index]`: one number for each row. With `given`, it is the caller's scores of that name."""
 
     columns: Columns
     index: Indices
+    given: Hashable = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +112,11 @@ class Means:
         self._linear = [not any(isinstance(n, Application) for n in in_order([m.output])) for m in means]
         self._linear_jacobian: Array | None = None
 
-    def inputs(self, z: Array) -> list[Array]:
-        return [score.columns.product(z[score.index]) for score in self.scores]
+    def inputs(self, z: Array, given: Mapping[Hashable, Array] | None = None) -> list[Array]:
+        return [
+            given[score.given] if given and score.given in given else score.columns.product(z[score.index])
+            for score in self.scores
+        ]
 
     def outputs(self, evaluation: Evaluation) -> Array:
         return np.concatenate([mean.of(evaluation.values[mean.output]) for mean in self.means])
@@ -126,6 +130,8 @@ class Means:
         known = self._linear_jacobian
         jacobian = np.zeros((self._spans[-1].stop, len(self.reads))) if known is None else known.copy()
         for position, (score, places) in enumerate(zip(self.scores, self._places, strict=True)):
+            if score.given is not None:
+                continue
             few: list[tuple[int, Array, Values]] = []
             for mean, span, linear in zip(self.means, self._spans, self._linear, strict=True):
                 slope = evaluation.gradients[mean.output].get(position)
@@ -177,6 +183,36 @@ class Means:
             if not linear and weights[span].any():
                 accumulate(totals, mean.output, mean.row_weights(weights[span]))
         return totals
+
+    def in_given(self, evaluation: Evaluation, weights: Array) -> Iterator[tuple[Hashable, Values, Values]]:
+        """For each given score, each row's slope of `weights @ outputs` in it, and a bound on its curvature."""
+        totals: dict[Scalar, Values] = {}
+        for mean, span in zip(self.means, self._spans, strict=True):
+            if weights[span].any():
+                accumulate(totals, mean.output, mean.row_weights(weights[span]))
+        slopes: dict[int, Values] = {}
+        for output, weight in totals.items():
+            for position, slope in evaluation.gradients[output].items():
+                accumulate(slopes, position, times(weight, slope))
+        bends = evaluation.bends(totals)
+        for position, slope in slopes.items():
+            if (name := self.scores[position].given) is not None:
+                yield name, slope, bends.get(position, 0.0)
+
+    def given_jacobian(
+        self, evaluation: Evaluation, wanted: Array
+    ) -> Iterator[tuple[Hashable, Indices, Indices, Array]]:
+        """The derivatives of the outputs `wanted` in each given score: its name, places in `z`, rows and entries."""
+        everyone = np.arange(self.length)
+        for mean, span in zip(self.means, self._spans, strict=True):
+            if not wanted[self.span][span].any():
+                continue
+            is_all = mean.codes is None
+            rows, codes, shares = (everyone, 0 * everyone, 1 / self.length) if is_all else mean.members
+            for position, slope in evaluation.gradients[mean.output].items():
+                if (name := self.scores[position].given) is not None:
+                    entries = shares * np.broadcast_to(slope, self.length)[rows]
+                    yield name, self.span.start + span.start + codes, everyone[rows], entries
 
     def hessian(self, evaluation: Evaluation, weights: Array, sampling: Sampling) -> Iterator[Block]:
         """Blocks, placed in `z`, of the second derivatives of `weights @ outputs`."""
@@ -238,7 +274,7 @@ class Elementwise:
         self.length = len(maps[0][1])
         self.span = slice(start, start + self.length)
 
-    def inputs(self, z: Array) -> list[Array]:
+    def inputs(self, z: Array, given: Mapping[Hashable, Array] | None = None) -> list[Array]:
         return [matrix @ z[self.reads] + offset for matrix, offset in self.maps]
 
     def outputs(self, evaluation: Evaluation) -> Array:

@@ -1,6 +1,6 @@
 """The problem as Newton's method sees it, and its values and derivatives at a point."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -99,10 +99,16 @@ class Point:
     """Everything about the system at one parameter vector. Derivatives are worked out when first used.
 
     `like` is another point at the same parameters, whose scores need not be computed again.
+    `given` has the scores of the models that are not linear, which are no function of the parameters here.
     """
 
     def __init__(
-        self, system: System, theta: Array, smoothing: Smoothing, like: "Point | None" = None
+        self,
+        system: System,
+        theta: Array,
+        smoothing: Smoothing,
+        like: "Point | None" = None,
+        given: Mapping[Hashable, Array] | None = None,
     ) -> None:
         self.system, self.theta, self.smoothing = system, theta, smoothing
         self.z = np.zeros(system.forms.shape[1])
@@ -112,7 +118,7 @@ class Point:
             if like and index < len(like.evaluations) and stage.reads.max(initial=-1) < system.size:
                 inputs = like.evaluations[index].inputs
             else:
-                inputs = stage.inputs(self.z)
+                inputs = stage.inputs(self.z, given)
             self.evaluations.append(Evaluation(stage.nodes, inputs, smoothing))
             self.z[stage.span] = stage.outputs(self.evaluations[-1])
         self.values: Array = system.forms @ self.z + system.constants

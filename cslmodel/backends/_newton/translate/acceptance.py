@@ -24,14 +24,18 @@ def refusal(program: Program) -> str | None:
     nodes = moving_nodes(program)
     if not nodes:
         return "it has nothing to train"
-    return next((reason for node in nodes if (reason := _fault(node, program))), None)
+    for node in nodes:
+        if isinstance(node.op, ops.OfModel) and not node.op.model.linear:
+            return f"the model {node.op.model.name!r} is not Linear"
+        if reason := fault(node, program):
+            return reason
+    return None
 
 
-def _fault(node: Node, program: Program) -> str | None:
+def fault(node: Node, program: Program) -> str | None:
+    """Why a node that depends on the parameters cannot be translated; None if it can."""
     op = node.op
     if isinstance(op, ops.OfModel):
-        if not op.model.linear:
-            return f"the model {op.model.name!r} is not Linear"
         if node.args and not node.args[0].static:
             return f"the input of {describe(node)} is not decided by the data alone"
     elif isinstance(op, atoms.Atom):

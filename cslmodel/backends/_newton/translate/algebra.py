@@ -4,7 +4,7 @@ A leaf is a parameter (its index), a `Projection`, one group of an `Average`, or
 A coefficient or an offset is a number, or an array with one for each row.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -42,13 +42,13 @@ class Average:
 
 
 class Projection:
-    """Each row of a design matrix times a vector of leaves of the whole population."""
+    """Each row of a design matrix times a vector of leaves of the whole population; or scores that are `given`."""
 
-    __slots__ = ("columns", "depth", "weights")
+    __slots__ = ("columns", "depth", "given", "weights")
 
-    def __init__(self, columns: Columns, weights: Sequence["Leaf"]) -> None:
-        self.columns, self.weights = columns, weights
-        self.depth: int = max(map(depth_of, weights))
+    def __init__(self, columns: Columns, weights: Sequence["Leaf"], given: Hashable = None) -> None:
+        self.columns, self.weights, self.given = columns, weights, given
+        self.depth: int = max(map(depth_of, weights), default=0)
 
 
 class Group(NamedTuple):

@@ -22,8 +22,8 @@ class Layout:
         self.size = 0
         for node in nodes:
             if isinstance(node.op, ops.Parameter | ops.OfModel):
-                name = node.op.variable.name if isinstance(node.op, ops.Parameter) else node.op.model.name
-                if name not in self.places:
+                owner = node.op.variable if isinstance(node.op, ops.Parameter) else node.op.model
+                if owner.linear and (name := owner.name) not in self.places:
                     values = _as_array(parameters[name])
                     self.places[name] = self.size + np.arange(values.size).reshape(values.shape)
                     self.size += values.size

@@ -69,7 +69,7 @@ class Staging:
             if isinstance(leaf, Call) and leaf.per_row:
                 return Application(leaf.function, tuple(map(from_form, leaf.arguments)))
             if isinstance(leaf, Projection):
-                scores.append(Score(leaf.columns, self._indices(leaf.weights)))
+                scores.append(Score(leaf.columns, self._indices(leaf.weights), leaf.given))
             else:  # every row sees the same value
                 ones = Columns.of_array(np.zeros((length, 0)), intercept=True)
                 scores.append(Score(ones, self._indices([leaf])))

@@ -145,6 +145,11 @@ class Translation:
         match op:
             case ops.Parameter(variable):
                 return [_parameters(self.layout.places[variable.name], shape)]
+            case ops.Call(model) if not model.linear:  # its scores are given, by call and output
+                rows = len(self._binding.tables[str(node.distribution)])
+                none = Columns.of_array(np.zeros((rows, 0)), intercept=False)
+                outputs = range(math.prod(shape))
+                return [as_forms([leaf_form(Projection(none, [], (node, k))) for k in outputs], shape)]
             case ops.OfModel(model):
                 places = self.layout.places[model.name]
                 if isinstance(op, ops.Call):
