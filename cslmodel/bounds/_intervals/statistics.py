@@ -37,7 +37,7 @@ class Rows:
     values: Floats
     span: Interval
     method: Method
-    #: Each row's unit, numbered from 0; None if each row is a draw. No unit has over `most_rows`.
+    #: Each row's unit, numbered from 0 with no gaps; None if each row is a draw. No unit has over `most_rows`.
     units: Array | None = None
     most_rows: float = 1
 
@@ -54,6 +54,14 @@ class Rows:
         sizes = np.bincount(self.units[chosen]).astype(float)
         totals = np.bincount(self.units[chosen], values)[sizes > 0].astype(float)
         return Ratio(totals, sizes[sizes > 0], span, Interval(1, 1), len(values), self.most_rows, self.method)
+
+    def shows_rare(self, events: Array, rate: float, level: Floats) -> bool:
+        """Whether the upper bound on the events' rate is at most `rate`. That takes one test, and no root."""
+        excess = events - rate if self.units is None else np.bincount(self.units, events - rate)
+        span = Interval(-rate, 1 - rate) * Interval(1, self.most_rows)
+        return bool(
+            Sample(excess.clip(span.low, span.high), span.low, span.high, self.method).upper(level)[0] <= 0
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,10 +104,7 @@ class OrderStatistic:
 
         def least(level: Floats) -> float:
             def passes(limit: float) -> bool:
-                return bool(
-                    self.rows.mean_of(np.where(values > limit, 1.0, 0.0), UNIT).upper(level)[0]
-                    <= 1 - self.share
-                )
+                return self.rows.shows_rare(values > limit, 1 - self.share, level)
 
             candidates = np.unique(values[values >= self.mean])
             return float(np.append(candidates, self.high)[bisect_left(candidates, True, key=passes)])
