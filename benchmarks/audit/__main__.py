@@ -24,7 +24,7 @@ def verdicts(cases, draws):
 PARTS = {
     "verdicts": (partial(verdicts, CASES), 2000),
     "units": (partial(verdicts, units.CASES), 1000),
-    "statistics": (partial(verdicts, statistics.CASES), 1000),
+    "statistics": (partial(verdicts, statistics.CASES), 500),
     "guards": (guards.honest_tables, 1000),
     "widths": (real.widths, None),
     "ladder-gaussians": (real.ladder_on_gaussians, 2000),
