@@ -294,6 +294,16 @@ class TestPureNoise:
         assert undeclared["errors"].verdict == "holds"
         assert "fitted and chosen without the training rows" in " ".join(undeclared.assumptions)
 
+    @pytest.mark.filterwarnings("ignore:The training table")
+    def test_nor_a_duality_gap(self):
+        score = Frozen(self.tree, trained_on=self.seen)(D) / 36 + csl.Linear()(D.features(["x0"]))
+        loss = E[(score - (2 * y - 1)) ** 2 + csl.cross_entropy(score, y)]
+        solution = Problem(Minimize(loss), {"mean": E[score] <= 1}).solve(self.seen)
+        report = solution.bounds(self.seen, loss_bound=(-50, 50))
+        assert "duality_gap" in report
+        assert all(row.upper == np.inf for row in report.rows)
+        assert "was fitted on" in report["duality_gap"].note
+
     def test_the_rows_of_a_pipelines_earlier_steps(self):
         table, new = noise(120, 2, 300), noise(400, 3, 300)
         X = table.drop(columns="default")

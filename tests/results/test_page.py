@@ -144,6 +144,15 @@ def test_more_classes(page):
     women = table[500:].query("sex == 'F'")
     right = np.sum(model.predict(women) == women["k"])
     assert ["F", str(len(women)), str(right), str(len(women) - right)] in page(model, table[500:]).rows
+    frozen = LogisticRegression().fit(table[["pay"]][:500] / 1e4, table["k"][:500])
+    limit = (
+        P[csl.argmax(csl.Frozen(lambda rows: frozen.decision_function(rows[["pay"]] / 1e4))(D)) == 0].by(sex)
+        <= 0.9
+    )
+    assert "Right and wrong" not in page(csl.certify(table[500:], limit)).text
+    right = np.sum(frozen.predict(women[["pay"]] / 1e4) == women["k"])
+    shown = page(csl.certify(table[500:], limit, label=D["k"]))
+    assert ["F", str(len(women)), str(right), str(len(women) - right)] in shown.rows
 
 
 def test_the_unit_and_its_count(page):

@@ -119,26 +119,34 @@ def _clauses(condition: Node) -> list[Node]:
 
 def _outcome(binding: Binding, roots: Sequence[Node], label: Node | None) -> tuple[Node | None, Node | None]:
     """Find the decision and the label: from a loss, from an error rate, or from what a frozen classifier predicts."""
-    plain = [each for each in walk(roots) if each.distribution and not (each.random or each.perturbed)]
-    plain = [each for each in plain if not any(_is_assigned(part) for part in walk([each]))]
+    plain = _as_observed(binding, roots)
     for each in plain if label is None else ():
-        if isinstance(each.op, atoms.CrossEntropy | atoms.Hinge | atoms.Top) and not _is_scored(each.args[1]):
+        if isinstance(each.op, atoms.CrossEntropy | atoms.Hinge | atoms.Top) and _is_label(each.args[1]):
             return _decision(binding, plain, each.args[0]), each.args[1]
     for each in plain if label is None else ():
         for decision, truth in (each.args, each.args[::-1]) if isinstance(each.op, atoms.Xor) else ():
-            if not _is_scored(truth) and (
-                _is_scored(decision) or _is_threshold(decision) > _is_threshold(truth)
-            ):
+            if _is_label(truth) and (_is_scored(decision) or _is_threshold(decision) > _is_threshold(truth)):
                 return decision, truth
     score = next((each for each in plain if isinstance(each.op, ops.Call)), None)
     if score is None:  # a column of scores
-        thresholds = (each.args[0] for each in means_in(roots))
+        thresholds = (each.args[0] for each in means_in(roots) if each.args[0] in plain)
         return next((_rising(each, each.args[0]) for each in thresholds if _is_threshold(each)), None), label
     return _decision(binding, plain, score), label or _predicted_column(binding, roots, score)
 
 
-def _is_assigned(part: Node) -> bool:
-    return isinstance(part.op, ops.Assigned) or bool(getattr(part.op, "assigned", ()))
+def _as_observed(binding: Binding, roots: Sequence[Node]) -> list[Node]:
+    """The per-row nodes that read rows as they are: with no noise, attack or assignment. Each event is one a row."""
+    changed: set[Node] = set()
+    for each in (order := walk(roots)):
+        is_assigned = isinstance(each.op, ops.Assigned) or getattr(each.op, "assigned", ())
+        if is_assigned or each.random or each.perturbed or not changed.isdisjoint(each.args):
+            changed.add(each)
+    found = (each for each in order if each.distribution and each not in changed)
+    return [each for each in found if not (each.event and binding.shapes[each])]
+
+
+def _is_label(value: Node) -> bool:
+    return value.distribution is not None and not _is_scored(value)
 
 
 def _is_scored(value: Node) -> bool:
