@@ -233,7 +233,7 @@ def test_an_unseen_level_is_the_average_level_with_one_warning_for_the_table():
         rows = [ENCODER.encode(table.take([row])).dense()[0, 1:3].tolist() for row in range(4)]
     assert rows == [[0.5, 0.5], [1, 0], [0.5, 0.5], [0.5, 0.5]]
     assert len(caught) == 1
-    assert "('X', 'Y') that training did not, in 3 of 4 rows" in str(caught[0].message)
+    assert "in 3 of 4 rows: 'X', 'Y'" in str(caught[0].message)
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_an_unseen_level_scores_as_the_average_row_does(backend):
     score = f(D.features(["home"]))
     rows = TRAIN.dropna(subset="home").assign(y=lambda rows: np.where(rows["age"] > 30, "yes", "no"))
     found = Problem(Minimize(E[csl.cross_entropy(score, Y)]), predict=score).solve(rows, backend=backend)
-    with pytest.warns(csl.CslWarning, match=r"levels \('boat'\) and missing values"):
+    with pytest.warns(csl.CslWarning, match=r"levels and missing values .*: 'boat'"):
         assert found.predict({"home": ["boat", None]}) == pytest.approx([found.predict(rows).mean()] * 2)
 
 

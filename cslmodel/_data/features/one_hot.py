@@ -141,12 +141,13 @@ class OneHot(Feature):
         codes, column = self._codes(table), table.levels(self.column)
         new = np.unique(column.codes[codes < 0]).tolist()
         found = listing([column.levels[code] for code in new if code >= 0], 5)
-        kinds = [f"levels ({found})"] * bool(found) + ["missing values"] * (new[0] < 0)
+        kinds = ["levels"] * bool(found) + ["missing values"] * (new[0] < 0)
         warn_of_new(
             table,
             codes < 0,
             f"column {self.column!r} has {' and '.join(kinds)} that training did not, in {np.sum(codes < 0):,} of "
-            f"{len(table):,} rows. They are encoded as {'the average level' if self.shares else 'zeros'}.",
+            f"{len(table):,} rows{': ' * bool(found)}{found}. They are encoded as "
+            f"{'the average level' if self.shares else 'zeros'}.",
         )
 
 
