@@ -4,9 +4,9 @@ import argparse
 import warnings
 from functools import partial
 
-from . import guards, real, statistics, units
-from .cases import CASES, fixed_model
-from .scaling import scaling
+from . import enumeration, guards, real, statistics, training_rows, units
+from .cases import CASES, TWO_RATES, fixed_model
+from .scaling import scaling, spread_of_many_groups
 from .simulation import allowance, simulate
 
 
@@ -23,10 +23,15 @@ def verdicts(cases, draws):
 # Each part, with its usual number of draws.
 PARTS = {
     "verdicts": (partial(verdicts, CASES), 2000),
+    "two-rates": (partial(verdicts, TWO_RATES), 500),
+    "enumeration": (enumeration.coverage, None),
     "units": (partial(verdicts, units.CASES), 1000),
     "statistics": (partial(verdicts, statistics.CASES), 500),
     "guards": (guards.honest_tables, 1000),
     "widths": (real.widths, None),
+    "training-adult": (training_rows.widths_on_adult, None),
+    "overfitting": (training_rows.overfitting, 100),
+    "brackets": (training_rows.brackets, 60),
     "ladder-gaussians": (real.ladder_on_gaussians, 2000),
     "ladder-adult": (real.ladder_on_adult, 200),
     "ladder-trees": (real.ladder_on_trees, 100),
@@ -35,12 +40,24 @@ PARTS = {
     "counterfactual": (real.counterfactual, None),
     "compas": (real.too_few_rows, None),
     "scaling": (scaling, None),
+    "spread": (spread_of_many_groups, None),
 }
+USUAL = [
+    "widths",
+    "spread",
+    "training-adult",
+    "enumeration",
+    "verdicts",
+    "two-rates",
+    "units",
+    "overfitting",
+    "brackets",
+]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.audit", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; by default the first three")
+    parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; by default {', '.join(USUAL)}")
     parser.add_argument("--draws", type=int, help="in place of each part's usual number")
     parser.add_argument("--compas", metavar="CSV", help="the COMPAS file, which is not bundled")
     options = parser.parse_args()
@@ -48,7 +65,7 @@ def main():
         parser.error(f"there is no part {unknown.pop()!r}")
     # Rare levels go unseen in some draws, and small groups are the point.
     warnings.filterwarnings("ignore", category=real.csl.CslWarning)
-    for name in options.parts or ["verdicts", "units", "widths"]:
+    for name in options.parts or USUAL:
         part, draws = PARTS[name]
         arguments = [options.compas] if name == "compas" else [options.draws or draws] if draws else []
         print(f"\n{name}{f', {arguments[0]:,} draws' if draws else ''}\n")

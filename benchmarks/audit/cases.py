@@ -143,9 +143,6 @@ CASES = [
         SKEWED_MEAN,
         options={"method": "hoeffding"},
     ),
-    Case("Difference of rates, groups of 30 and 200", uneven, first - second, 0.06),
-    Case("Difference of rates, large groups", rates(4000, [0.5, 0.4]), first - second, 0.1),
-    Case("Absolute difference", rates(600, [0.3, 0.35]), abs(first - second), 0.05),
     Case(
         "Difference of skewed means, 30 and 200",
         grouped_losses,
@@ -153,25 +150,49 @@ CASES = [
         0.1,
         options={"loss_bound": (0, 1)},
     ),
-    Case("Ratio of two groups' rates", rates(1000, [0.32, 0.4]), first / second, 0.8, operator.ge),
     Case(
         "Difference on the same rows",
         scores(500, 0),
         P[flagged] - P[D["x"] < -2],
         FALSE_POSITIVES - norm.cdf(-2),
     ),
-    Case("A group against the whole", rates(1000, [0.3, 0.4]), first - 0.8 * P[event], 0.02, operator.ge),
     Case(
         "Weighted mean",
         weighted,
         E[csl.clip(value, 0.5, 2) * event] / E[csl.clip(value, 0.5, 2)],
         1.75 / 4 / 1.25,
     ),
-    Case("Two distributions", two_tables, P[event] - P[event].on(T), 0.2),
     Case(
         "`.by`: 1 of 5 groups at the limit", rates(1000, [0.3, 0.1, 0.1, 0.1, 0.1]), P[event].by(group), 0.3
     ),
     Case("`.by`: all 10 groups at the limit", rates(1000, [0.3] * 10), P[event].by(group), 0.3),
+    Case("`highest` from below, 10 equal groups", rates(1000, [0.3] * 10), most, 0.3, operator.ge),
+    Case(
+        "A rare cell that the rows may lack", rare_cell, csl.highest(P[event].by(D["side"], D["band"])), 0.5
+    ),
+]
+
+# These have the exact bounds on two rates, which take longer.
+TWO_RATES = [
+    Case("Difference of rates, groups of 30 and 200", uneven, first - second, 0.06),
+    Case("Difference of rates, large groups", rates(4000, [0.5, 0.4]), first - second, 0.1),
+    Case("Absolute difference", rates(600, [0.3, 0.35]), abs(first - second), 0.05),
+    Case("Ratio of two groups' rates", rates(1000, [0.32, 0.4]), first / second, 0.8, operator.ge),
+    Case("A group against the whole", rates(1000, [0.3, 0.4]), first - 0.8 * P[event], 0.02, operator.ge),
+    Case(
+        "A group over the whole",
+        rates(1000, [0.3, 0.4], [0.2, 0.8]),
+        first / P[event],
+        0.3 / 0.38,
+        operator.ge,
+    ),
+    Case(
+        "A group against the whole, where its share matters most",
+        rates(1000, [0.05, 0.9]),
+        P[event] - first,
+        0.425,
+    ),
+    Case("Two distributions", two_tables, P[event] - P[event].on(T), 0.2),
     Case("`spread` of 4 groups", rates(2000, [0.2, 0.3, 0.3, 0.45]), csl.spread(P[event].by(group)), 0.25),
     Case("`spread` of 20 equal groups", rates(2000, [0.3] * 20), csl.spread(P[event].by(group)), 0),
     Case("`lowest - 0.8 * highest`, 2 groups", rates(2000, [0.4, 0.5]), least - 0.8 * most, 0, operator.ge),
@@ -191,10 +212,6 @@ CASES = [
     ),
     Case(
         "`lowest / highest`, 4 tied at each end", rates(4000, [0.4, 0.5] * 4), least / most, 0.8, operator.ge
-    ),
-    Case("`highest` from below, 10 equal groups", rates(1000, [0.3] * 10), most, 0.3, operator.ge),
-    Case(
-        "A rare cell that the rows may lack", rare_cell, csl.highest(P[event].by(D["side"], D["band"])), 0.5
     ),
     Case("Equality of two rates", rates(600, [0.3, 0.3]), first - second, 0, operator.eq),
 ]

@@ -37,6 +37,11 @@ def widths():
         "Error rate": (P[decision != rich], [solution.evaluate(decision != rich, test)]),
         "Cross-entropy clipped at 10": (E[clipped], [solution.evaluate(clipped, test)]),
         "Difference of two rates": (men - women, [decisions[is_man], decisions[~is_man]]),
+        # To first order the statistic is a mean over all the rows, of each one's influence.
+        "A group against the whole": (
+            0.8 * P[decision] - women,
+            [0.8 * decisions - ~is_man * (decisions - decisions[~is_man].mean()) / np.mean(~is_man)],
+        ),
     }
     yield "Statistic", "Normal", "Ours", "Ratio", 'Ours, `method="hoeffding"`'
     for name, (statistic, samples) in cases.items():

@@ -8,7 +8,17 @@ import numpy as np
 import cslmodel as csl
 from cslmodel import E, P
 
+from .cases import event, fixed_model, group, rates
 from .simulation import generator
+
+
+def spread_of_many_groups(rows=1_000_000, groups=20):
+    """Equal groups are the hardest case, since any pair of them may be the widest."""
+    solution, table = fixed_model(), rates(rows, [0.3] * groups)(generator("spread"))
+    start = time.process_time()
+    row = solution.certify(table, [csl.spread(P[event].by(group)) <= 0.005])["c0"]
+    yield "Rows", "Groups", "Method", "CPU seconds", "Target"
+    yield f"{rows:,}", groups, row.method, f"{time.process_time() - start:.2f}", 5
 
 
 def scaling(sizes=(100_000, 1_000_000)):

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.audit import units
-from benchmarks.audit.cases import CASES, fixed_model
-from benchmarks.audit.simulation import simulate
-from cslmodel import Distribution, P
+from benchmarks.audit import training_rows, units
+from benchmarks.audit.cases import CASES, TWO_RATES, fixed_model
+from benchmarks.audit.simulation import generator, simulate
+from cslmodel import Distribution, P, Problem
 from cslmodel.bounds._claims import pairs
 from cslmodel.bounds._intervals import means
 
-BY_NAME = {case.name: case for case in CASES}
+BY_NAME = {case.name: case for case in [*CASES, *TWO_RATES]}
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def solution():
     return fixed_model()
 
 
-@pytest.mark.parametrize("case", CASES, ids=BY_NAME)
+@pytest.mark.parametrize("case", BY_NAME.values(), ids=BY_NAME)
 def test_few_false_verdicts(solution, case):
     """So few draws catch only a gross fault, such as a bound on the wrong side or a wrong truth."""
     assert simulate(solution, case, 12).is_sound
@@ -55,3 +55,19 @@ def test_the_audit_catches_an_unshared_delta(solution, monkeypatch):
     tally = simulate(solution, BY_NAME["`spread` of 20 equal groups"], 20)
     assert not tally.is_sound
     assert np.isfinite(tally.width)
+
+
+def test_the_bounds_from_training_rows_cover_a_model_that_overfits():
+    population = replace(training_rows.POPULATIONS[1], rows=400)
+    missed, _ = training_rows.misses_in_one_draw(population, generator("overfitting"))
+    assert missed["Training rows taken as held out"]
+    assert not (missed["Hypergeometric"] or missed["Anchored"])
+
+
+def test_the_audit_knows_the_truth_of_a_linear_model():
+    population, rng = training_rows.POPULATIONS[0], generator("truth")
+    found = Problem(training_rows.RIDGE).solve(replace(population, rows=30).draw(rng))
+    many = replace(population, rows=400_000).draw(rng)
+    statistics = training_rows.AUDITED | {"against all": training_rows.AGAINST_ALL}
+    measured = {name: found.evaluate(each, many) for name, each in statistics.items()}
+    assert population.truths(found) == pytest.approx(measured, abs=0.006)

@@ -66,7 +66,8 @@ def duality_gap(halves: Halves, value: float, declared: Mapping[str, Interval], 
         below, assumptions = bracket.from_below(draws)
     except CslError as error:
         return undetermined(f"The optimum could not be bracketed: {error}")
-    gap, ends = max(sign * value - below, above - sign * value, 0), sorted([sign * below, sign * above])
+    gap = float(max(sign * value - below, above - sign * value, 0))
+    ends = sorted([sign * below, sign * above])
     note = f"The population's optimum is between {ends[0]:.4g} and {ends[1]:.4g}; training gave {value:.4g}."
     is_vacuous = gap >= abs(value) > 0
     return Row(
