@@ -63,7 +63,9 @@ class Gaussians:
 POPULATIONS = [
     Gaussians("2 inputs, 4,000 rows", 4000, 2, 1.0),
     Gaussians("60 inputs, 2,000 rows", 2000, 60, 0.5),
-    Gaussians("10 inputs of noise, 1,000 rows, fewest errors", 1000, 10, 0.0, csl.Minimize(AUDITED["errors"])),
+    Gaussians(
+        "10 inputs of noise, 1,000 rows, fewest errors", 1000, 10, 0.0, csl.Minimize(AUDITED["errors"])
+    ),
 ]
 
 

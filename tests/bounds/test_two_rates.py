@@ -140,6 +140,7 @@ def test_a_ratio_to_the_highest_group_is_the_least_ratio_to_any(solution):
     least = min(-exact(lambda high, low: -low / high, other, (10, 80)) for other in [(30, 100), (12, 50)])
     assert report["it", "b"].lower == pytest.approx(least)
     assert report["it", "a"].estimate == report["it", "a"].upper == 1
+    assert only(solution, rates / highest(rates) >= 0.8, {"a": (30, 100)}).verdict == "undetermined"
 
 
 @pytest.mark.parametrize(

@@ -315,9 +315,9 @@ def _divided(top: Formula, bottom: Formula, *, choices: int) -> Formula:
     """Read a ratio. That of a mean and an extreme, neither ever negative, is the extreme of the groups' ratios."""
     (above, one), (below, other) = unscaled(top), unscaled(bottom)
     if min(top.enclosure({}).low, bottom.enclosure({}).low) >= 0 and below:
-        if isinstance(one, Largest) and isinstance(other, Mean) and len(one.options) <= choices:
+        if isinstance(one, Largest) and isinstance(other, Mean) and 1 < len(one.options) <= choices:
             return _extreme([_divided(_sum([each], above), bottom, choices=0) for each in one.options], above)
-        if isinstance(one, Mean) and isinstance(other, Largest) and len(other.options) <= choices:
+        if isinstance(one, Mean) and isinstance(other, Largest) and 1 < len(other.options) <= choices:
             groups = [_sum([each], below) for each in other.options]
             if all(group.enclosure({}).low >= 0 for group in groups):
                 return _extreme([_divided(top, group, choices=0) for group in groups], -below)
