@@ -297,12 +297,6 @@ class Combination(Formula):
         elif len(self.terms) == 2 and factors.get(part, 0) * factors.get(whole, 0) < 0:
             yield -factors[whole] / factors[part]
 
-    def _over_staircase(self, side: int, ends: Mapping[Mean, Floats]) -> float:
-        if not all(isinstance(term, Mean) for _, term in self.terms):
-            return super()._over_staircase(side, ends)
-        totals = sum(factor * ends[term] for factor, term in self.terms if isinstance(term, Mean))
-        return self.constant + side * float(np.max(side * totals))
-
 
 @dataclass(frozen=True, eq=False)
 class Applied(Formula):
