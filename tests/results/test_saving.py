@@ -18,7 +18,7 @@ from golden import recipes
 import cslmodel as csl
 from cslmodel import E, Minimize, P, Problem, _atoms
 from cslmodel._compiler import simplify
-from cslmodel._language import ops
+from cslmodel._language import ops, row_statistics
 from cslmodel._language.nodes import Node, constant, mean, mean_parts, node
 from cslmodel._language.printing.text import describe
 from cslmodel._results.redaction import redacted
@@ -65,7 +65,8 @@ def test_every_operation_has_a_tag_and_takes_its_arguments():
         return found + [each for sub in kind.__subclasses__() for each in concrete(sub)]
 
     ours = {kind for kind in concrete(_atoms.Op) if kind.__module__.startswith("cslmodel.")}
-    ours -= {_atoms.Nonnegative, _atoms.Quadratic}  # only the compiler makes these
+    ours -= {_atoms.Nonnegative, _atoms.Quadratic, ops.InGroup}  # only the compiler makes these
+    ours -= {row_statistics.OverRows, row_statistics.Inf}  # and these are bases
     assert {kind for kind in ours if not kind.__name__.startswith("_")} <= TAGS.keys()
     assert len(TAGS) == len(OPERATIONS)
     for tag, operation in OPERATIONS.items():
