@@ -358,6 +358,19 @@ def test_a_model_moves_to_an_encoder_that_saw_more_rows(train):
         assert all_rows.encode(new) @ found.T + intercept == pytest.approx(few.encode(new) @ weights.T + 1)
 
 
+def test_a_model_moves_between_unscaled_encoders_of_large_numbers(train):
+    table = as_table(train.assign(a=train["a"] + 1.7e9))
+    few, all_rows = (Encoder.fit(rows, ["a"], standardize=False) for rows in (table.take(slice(9)), table))
+    found = in_encoding(np.array([[0.1]]), np.array([-1.7e8]), few, all_rows, table)
+    assert np.ravel(np.c_[found]) == pytest.approx([0.1, -1.7e8])
+
+
+def test_one_row_has_no_halves():
+    table = {"b": [1.0]}
+    report = solved(table, [], csl.Minimize(E[(csl.Variable("t") - D["b"]) ** 2])).bounds(table, loss_bound=1)
+    assert "one row" in report["duality_gap"].note
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_bracket_holds_a_known_optimum(sign):
     """With coins Y and Z of chances 0.8 and 0.1, the least E(t - Y)^2 with E(t - Z)^2 <= 0.18 is 0.32."""

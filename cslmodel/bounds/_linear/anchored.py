@@ -67,8 +67,6 @@ def refusal(reader: UniformReader, sides: Mapping[Node, set[int]]) -> str | None
             return "it reads features that the rows decided, such as knots or pooled levels"
         if condition is not None and not condition.static:
             return "the model decides its condition"
-        if not reader.ranges[mean].interval.bounded:
-            return f"{describe(value, 50)} needs a loss_bound"
         if value.static and not reader.facts[value].shape:
             continue
         if (found := scored(value, reader.facts)) is None:

@@ -136,10 +136,15 @@ class _Bracket:
         """A rung errs if it is infeasible and passes, or feasible and its objective's bound fails: never both."""
         side, rungs = -1 if self.trained.statement.maximize else 1, list(self._rungs())
         level, least = self.delta / 2 / max(len(rungs), 1), math.inf
+        failure = DataError(
+            "no model trained on half of the rows was shown, on the other half, to meet every limit. "
+            "Supply more rows, or a smaller loss_bound for each constraint."
+        )
         for fit in rungs:
             try:
                 (objective, *claims), rule = self._claims(self._as_shipped(fit), self.halves.second)
-            except DataError:  # it passes loss_bound on these rows
+            except DataError as error:  # as when it passes loss_bound on these rows
+                failure = error
                 continue
             levels = Levels(level, level, level)
             rows = (
@@ -149,10 +154,7 @@ class _Bracket:
             if all(row.verdict == "holds" for row in rows):
                 least = min(least, side * objective.formula.bound(side, level, rule))
         if least == math.inf:
-            raise DataError(
-                "no model trained on half of the rows was shown, on the other half, to meet every limit. "
-                "Supply more rows, or a smaller loss_bound for each constraint."
-            )
+            raise failure
         return least
 
     def from_below(self, draws: int) -> tuple[float, tuple[str, ...]]:

@@ -54,6 +54,8 @@ class FromTable:
         for reader, means in needed.items():
             if means and (reason := self._hindrance or refusal(reader, means)):
                 self.refusals[reader.name] = f"The table gives no tighter bound, as {reason}. {_INSTEAD}"
+            elif not all(each.interval.bounded for each in reader.ranges.values()):
+                self.refusals[reader.name] = "The anchored bound needs a loss_bound too."
 
     @property
     def has_bounded(self) -> bool:
@@ -98,6 +100,8 @@ class FromTable:
             return "the model is not linear"
         if len(self._tables) != 1:
             return "the problem does not read exactly one table"
+        if min(map(len, self._tables.values())) < 2:
+            return "one row has no halves"
         if dependence(self._trained, *self._tables):
             return "its rows are not all fresh and independent draws"
         return None

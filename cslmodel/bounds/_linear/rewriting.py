@@ -3,12 +3,15 @@
 import numpy as np
 
 from cslmodel._data import Encoder, Table
+from cslmodel._data.arrays import chunks
 from cslmodel._errors import DataError
 
 from .._intervals.gaffke import Floats
 
-#: The two models must give each row's score to this share of the largest.
-_AGREEMENT = 1e-8
+#: The two models must give each row's score to this share of the largest. Unscaled numbers round by nearly that.
+_AGREEMENT = 1e-6
+#: A column's 0/1 features sum to 1, which leaves their covariance an eigenvalue that is 0 but for rounding.
+_DEPENDENT = 1e-11
 
 
 def in_encoding(
@@ -26,13 +29,16 @@ def in_encoding(
         for _, place in source.reading(column):
             own[place] = weights.T[place]
         positions = np.r_[tuple(place for _, place in target.reading(column))]
-        block, part = matrix[:, positions], old @ own
+        block, part = matrix[:, positions].tocsr(), old @ own
         centre = np.ravel(block.mean(axis=0))
-        covariance = (block.T @ block).toarray() / len(table) - np.outer(centre, centre)
-        moments = block.T @ (part - part.mean(axis=0)) / len(table)
-        found[positions] = np.linalg.lstsq(covariance, moments, rcond=1e-11)[0]
+        both = np.zeros((len(positions), len(positions) + len(weights)))
+        for rows in chunks(len(table), len(positions)):
+            centred = block[rows].toarray() - centre  # first, since a mean may dwarf the deviation
+            both += centred.T @ np.hstack([centred, part[rows] - part[0]])
+        covariance, moments = np.hsplit(both, [len(positions)])
+        found[positions] = np.linalg.lstsq(covariance, moments, rcond=_DEPENDENT)[0]
         shift += part.mean(axis=0) - centre @ found[positions]
     scores = old @ weights.T + intercept
     if not np.abs(new @ found + shift - scores).max() <= _AGREEMENT * np.abs(scores).max():
-        raise DataError("The model of half of the rows has no equal in the encoding of all of them.")
+        raise DataError("the model of half of the rows has no equal in the encoding of all of them.")
     return found.T, shift
