@@ -179,6 +179,8 @@ class TestScores:
             Frozen(fitted)(D.features())
         with pytest.raises(csl.ModelingError, match="'frozen' has none"):
             csl.worst_case(old + D["debt"] > 0, over=D["debt"], radius=0.1)
+        with pytest.raises(csl.CslError, match="no gradient"):
+            Problem(Minimize(E[old.assign({"debt": csl.Variable("v")}) ** 2])).solve(fresh)
 
 
 class TestAudit:
@@ -302,7 +304,7 @@ class TestPureNoise:
         report = solution.bounds(self.seen, loss_bound=(-50, 50))
         assert "duality_gap" in report
         assert all(row.upper == np.inf for row in report.rows)
-        assert "was fitted on" in report["duality_gap"].note
+        assert "not all fresh" in report["duality_gap"].note
 
     def test_the_rows_of_a_pipelines_earlier_steps(self):
         table, new = noise(120, 2, 300), noise(400, 3, 300)

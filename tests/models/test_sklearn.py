@@ -99,7 +99,7 @@ def test_a_sparse_matrix_with_an_excluded_column():
 
 @pytest.mark.parametrize(
     ("model", "backend"),
-    [(None, "auto"), (csl.MLP([8]), csl.backends.Torch(epochs=60)), (csl.Linear(), "auto")],
+    [(None, "auto"), (csl.MLP([8]), csl.backends.Torch(epochs=60)), (csl.Trees(rounds=30), "auto")],
 )
 def test_each_kind_of_model_meets_a_limit_in_a_pipeline(model, backend):
     holed = frame.assign(b=frame["b"].mask(frame["b"] > 150))
@@ -114,9 +114,13 @@ def test_each_kind_of_model_meets_a_limit_in_a_pipeline(model, backend):
     assert (pipeline.predict(holed.assign(sex="F")) == pipeline.predict(holed)).all()
 
 
-def test_a_model_gets_a_score_for_each_class():
-    model, y = csl.MLP([4]), np.digitize(value, [0, 2])
-    fitted = ConstrainedClassifier(model, backend=csl.backends.Torch(epochs=2)).fit(numbers, y)
+@pytest.mark.parametrize(
+    ("model", "backend"), [(csl.MLP([4]), csl.backends.Torch(epochs=2)), (csl.Trees(rounds=2), "auto")]
+)
+def test_a_model_gets_a_score_for_each_class(model, backend):
+    fitted = ConstrainedClassifier(model, backend=backend).fit(
+        numbers, np.digitize(value, [0, 2]), abs(value)
+    )
     assert (fitted.predict_proba(numbers).shape, model.outputs) == ((600, 3), 1)
 
 
