@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from cslmodel._errors import BackendError
-from cslmodel._language.models import owners
+from cslmodel._language import ops
+from cslmodel._language.nodes import find
 from cslmodel.backends._interface import Backend, Outcome, Run, check_options
 
 if TYPE_CHECKING:
@@ -44,9 +45,8 @@ class Torch(Backend):
             raise BackendError("optimizer takes a class such as torch.optim.SGD, not a name or an instance.")
 
     def refusal(self, program: Program) -> str | None:
-        stiff = (
-            each for each in owners(program.statement.roots) if each.trainable and not each.differentiable
-        )
+        moving = [each.op for each in find(program.statement.roots, ops.Call) if not each.static]
+        stiff = (op.model for op in moving if isinstance(op, ops.Call) and not op.model.differentiable)
         return next(
             (f"the model {each.name!r} is {each.description}, which has no gradient" for each in stiff), None
         )
