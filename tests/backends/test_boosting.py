@@ -100,6 +100,23 @@ def test_the_data_decide_the_size():
     assert log_losses(problem.solve(noise).predict(TEST), fresh).mean() < 1.02 * np.log(2)
 
 
+def test_copies_of_a_row_are_held_back_together():
+    free = csl.Trees(leaves=8)(x)
+    found = Problem(Minimize(E[csl.cross_entropy(free, y)]), predict=free).solve(
+        pd.concat([TRAIN[:400]] * 10)
+    )
+    assert (
+        log_losses(found.predict(TEST), TEST).mean() < 0.6
+    )  # a model that learns the rows by heart has about 1
+
+
+def test_a_deviation_that_starts_at_zero_and_a_tail():
+    limits = [csl.std(score).by(group) <= 0.9, csl.cvar(D["amount"] - score, 0.9) <= 1]
+    scores = Problem(Minimize(E[squares]), limits, predict=score).solve(TRAIN).predict(TRAIN)
+    assert 0.85 <= pd.Series(scores).groupby(TRAIN.group).std(ddof=0).max() <= 0.9
+    assert 0.9 <= np.sort(TRAIN.amount - scores)[-150:].mean() <= 1
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
 def test_regression_meets_equalities_in_any_units(unit):
     rows = TRAIN.assign(amount=unit * (TRAIN.amount + 100))

@@ -20,17 +20,24 @@ _SAMPLE = 200_000
 
 
 class Bins:
-    """The bins of each column of numbers. Bin 0 holds the median, or the 0 of a sparse matrix."""
+    """The bins of each column of numbers. Bin 0 holds the median, or the 0 of a sparse matrix.
+
+    `codes` has the `columns` that a tree could split, since LightGBM spends time on each in every round.
+    """
 
     def __init__(self, x: Any, has_levels: Array) -> None:
         self._edges: dict[int, tuple[Array, int]] = {}
         if isinstance(x, np.ndarray):
+            self.columns = np.arange(x.shape[1])
             self.codes: Any = np.empty(x.shape, np.float32, order="F")
             for index, is_level in enumerate(has_levels):
                 self.codes[:, index] = x[:, index] if is_level else self._binned(index, x[:, index], 0)
             return
+        stored_counts = np.diff(x.indptr)
+        self.columns = np.flatnonzero(stored_counts >= min(2 * _FEWEST, stored_counts.max()))
+        x = x[:, self.columns]
         self.codes = sparse.csc_matrix(x, dtype=np.float32, copy=True)
-        for index in np.flatnonzero(~has_levels).tolist():
+        for index in np.flatnonzero(~has_levels[self.columns]).tolist():
             stored = slice(*x.indptr[index : index + 2])
             zeros = x.shape[0] - (stored.stop - stored.start)
             self.codes.data[stored] = self._binned(index, x.data[stored], zeros)

@@ -27,8 +27,8 @@ _SHARED_CURVATURE = 0.25
 _INTERCEPT_RATE = 0.5
 #: The stand-ins and the response are measured again once the rounds have grown by this factor.
 _STALE = 1.4
-#: The last rounds, whose weights the landing may change.
-RECENT = 8
+#: The fewest and the most of the last rounds whose weights the landing may change. Between them it has two a limit.
+RECENT, _MOST_RECENT = 8, 24
 #: An objective of rates has no scale of its own, and with this one its sigmoids are as wide as a logistic loss.
 _UNIT_OF_RATES = 6.0
 #: Multipliers that still move after this many rounds are those of limits that cannot be met.
@@ -57,13 +57,14 @@ class Descent:
         self._rates = [size.learning_rate for size in sizes]
         #: For each round, the trees of each model; and for the recent ones, what they add to the scores.
         self.rounds: list[list[Grove]] = []
-        self.changes: deque[Array] = deque(maxlen=RECENT)
+        self.changes: deque[Array] = deque(maxlen=min(max(2 * len(prices) - 2, RECENT), _MOST_RECENT))
         #: How far the Lagrangian has fallen on the held scores, before the first round and after each.
         self.gains = [0.0]
         #: The last round in which the multipliers were still on their way.
         self.settled = 0
         self.shifts, self.scores = np.zeros(len(space.lines)), space.start()
-        counts = space.counts
+        has_loss = system.depend_on(lambda nodes: system.steps.keys().isdisjoint(nodes), per_row=True)[0]
+        counts = space.counts & ~has_loss
         #: Whether steps are read as logistic losses. Sigmoids alone would let an objective of rates saturate.
         self.is_convex, self._unit = bool(counts[0]), _UNIT_OF_RATES
         theta = space.layout.vector(space.program.binding.parameters, system.size)
@@ -121,7 +122,7 @@ class Descent:
         """The Lagrangian's slope in each score, and a curvature that keeps the Newton step within reach."""
         slopes, curvatures = self.space.derivatives(point, prices)
         sizes = np.abs(slopes)
-        if not np.isfinite(total := curvatures.sum() + sizes.sum()):
+        if not np.isfinite(curvatures.sum() + sizes.sum()):
             undefined = ~np.isfinite(sizes + curvatures)
             slopes[undefined] = sizes[undefined] = curvatures[undefined] = 0
         total = curvatures.sum()

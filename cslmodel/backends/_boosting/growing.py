@@ -45,6 +45,8 @@ class Nursery:
         self, x: Any, has_levels: Array, signs: Array, options: Mapping[str, Any], seed: int
     ) -> None:
         self.bins = Bins(x, has_levels)
+        has_levels, signs = has_levels[self.bins.columns], signs[self.bins.columns]
+        self.marks = _marks(self.bins.codes)
         monotone = {"monotone_constraints": signs.tolist()} if signs.any() else {}
         self.settings = {**_DEFAULTS, **options, **_FIXED, **monotone, "seed": seed % 2**31}
         levels = np.flatnonzero(has_levels).tolist()
@@ -56,7 +58,7 @@ class Nursery:
                 f"LightGBM refused its options: {error} Check Boosting(options=...)."
             ) from error
         self.bins.codes = None
-        self.can_split = any(self.rows.feature_num_bin(index) > 1 for index in range(x.shape[1]))
+        self.can_split = any(self.rows.feature_num_bin(index) > 1 for index in range(len(signs)))
 
 
 class Grower:
@@ -108,6 +110,14 @@ class Grower:
         return []
 
 
+def _marks(codes: Any) -> Array:
+    """A number for each row, which is the same where the rows' bins are."""
+    weights = np.random.default_rng(0).uniform(1, 2, codes.shape[1])
+    if not isinstance(codes, np.ndarray):
+        return np.nan_to_num(codes @ weights)
+    return sum(weight * np.fmin(column, 0.5 + 2**22) for weight, column in zip(weights, codes.T, strict=True))
+
+
 def constant_step(slopes: Array, curvatures: Array) -> Array:
     """The Newton step of each output's intercept."""
     totals = curvatures.sum(axis=1)
@@ -154,5 +164,12 @@ def _tree(fields: Mapping[str, str], output: int, bins: Bins) -> Grove:
             levels.append(np.zeros(0, np.int64))
             thresholds.append(bins.threshold(column, int(min(cut, 2**31) // 1)))
             holes_left.append(bool(kind & _HOLES_LEFT) if kind & _HAS_HOLES else cut >= 0)
-    splits = columns, thresholds, holes_left, list(map(len, levels)), runs, np.concatenate(levels)
+    splits = (
+        bins.columns[columns],
+        thresholds,
+        holes_left,
+        list(map(len, levels)),
+        runs,
+        np.concatenate(levels),
+    )
     return Grove._make(map(np.array, ([len(values)], [output], ordered, *splits)))

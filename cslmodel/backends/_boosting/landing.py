@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
-from cslmodel.backends._newton.arrays import dense
 from cslmodel.backends._newton.derivatives.system import Point
 
 from .descent import Descent
 from .stand_ins import TRACE
-from .steering import corrected, steered
+from .steering import adjoints_of, corrected, deeper, steered
 
-_STEPS = 20
+#: After the first few steps, each aims further inside a limit that stays broken, since counts move in jumps.
+_STEPS, _PLAIN_STEPS = 20, 3
 #: A round's weight stays positive, which keeps the model monotone; and small, since a tree is a noisy direction.
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.0, 3.0
 #: Of a limit's size: how far inside to aim, above the rounding of the scores; and how near an equality must come.
@@ -25,9 +25,11 @@ _INSIDE, _EQUAL = 1e-7, 1e-10
 _UNUSED, _UNUSED_COUNTS = 1e-4, 0.02
 #: Of the curvature's diagonal, since consecutive trees are nearly alike.
 _RIDGE = 0.01
+#: The same for the limits' response. It must be slight, for an equality to be met in a few steps.
+_SLIGHT = 1e-4
 #: A landing may cost twice what the prices foretell, and this share of the objective. More rounds are cheaper.
 _DEAR = 0.01
-#: A step that makes things worse is tried again, this many times shorter.
+#: A step that makes things worse is tried again, this many times shorter: counts can outrun their stand-ins.
 _DAMPING = 3
 
 
@@ -38,84 +40,89 @@ class Landing(NamedTuple):
     unused: float
     #: The change in the weight of each recent round, and then in each intercept.
     moves: Array
-    scores: Array
     point: Point
+
+
+class _Moves:
+    """The directions of a landing: each recent round's weight, and each intercept."""
+
+    def __init__(self, descent: Descent) -> None:
+        self._descent, changes, lines = descent, descent.changes, descent.space.lines
+        jacobian = descent.space.jacobian(descent.point)
+        #: How each direction moves the means.
+        self.effects = np.column_stack(
+            [*(jacobian @ each for each in changes), *(jacobian[:, line].sum(axis=1) for line in lines)]
+        )
+        curvatures = descent.derivatives(descent.point, descent.steering.prices)[1]
+        metric = np.diag([0.0] * len(changes) + [curvatures[line].sum() for line in lines])
+        for index, change in enumerate(changes):
+            bent = curvatures * change
+            metric[index] = metric[:, index] = [
+                *map(bent.dot, changes),
+                *(bent[line].sum() for line in lines),
+            ]
+        scale = np.sqrt(np.where(np.diag(metric) > 0, np.diag(metric), np.inf))
+        scales = np.outer(scale, scale)
+        #: The inverse of the Lagrangian's curvature along the directions.
+        self.inverse = np.linalg.inv(metric / scales + _RIDGE * np.eye(len(scale))) / scales
+
+    def apply(self, moves: Array) -> tuple[Array, Array]:
+        """The moves as far as they are allowed, and the scores after them."""
+        descent, count = self._descent, len(self._descent.changes)
+        moves = np.append(np.clip(moves[:count], _LEAST_WEIGHT - 1, _MOST_WEIGHT - 1), moves[count:])
+        scores = descent.scores.copy()
+        for move, change in zip(moves[:count], descent.changes, strict=True):
+            scores += move * change
+        for move, line in zip(moves[count:], descent.space.lines, strict=True):
+            scores[line] += move
+        return moves, scores
 
 
 def land(descent: Descent) -> Landing:
     """The best point found near the run's own, which is left as it is."""
-    space, start, prices = descent.space, descent.point, descent.steering.prices
-    system, count = space.system, len(descent.changes)
+    space, start, steering = descent.space, descent.point, descent.steering
+    system, prices = space.system, steering.prices
     sizes, limits = _sizes(start)
     weights = np.where(system.equal, 0.0, prices)[1:]
 
-    def judged(moves: Array, scores: Array, point: Point) -> Landing:
+    def judged(moves: Array, point: Point) -> Landing:
         unused = -float(weights @ point.values[1:] / (weights @ limits[1:] or np.inf))
-        return Landing(_rank(point, sizes, space.counts), unused, moves, scores, point)
+        return Landing(_rank(point, sizes, space.counts), unused, moves, point)
 
-    best = latest = judged(np.zeros(count + len(space.lines)), descent.scores, start)
+    def is_dear(point: Point) -> bool:
+        rises = point.values - start.values
+        return not rises[0] <= 2 * np.abs(steering.prices * rises)[1:].sum() + _DEAR * sizes[0]
+
+    best = latest = judged(np.zeros(len(descent.changes) + len(space.lines)), start)
     if len(prices) == 1:
         return best
-    curvatures = descent.derivatives(start, prices)[1]
-
-    def along(vector: Array) -> list[float]:
-        return [*(vector @ each for each in descent.changes), *(vector[line].sum() for line in space.lines)]
-
-    jacobian = space.jacobian(start)
-    effects = np.column_stack(
-        [
-            *(jacobian @ each for each in descent.changes),
-            *(jacobian[:, line].sum(axis=1) for line in space.lines),
-        ]
-    )
-    metric = np.diag([0.0] * count + [curvatures[line].sum() for line in space.lines])
-    for index, each in enumerate(descent.changes):
-        metric[index] = metric[:, index] = along(curvatures * each)
-    scale = np.sqrt(np.where(np.diag(metric) > 0, np.diag(metric), np.inf))
-    inverse = np.linalg.inv(metric / np.outer(scale, scale) + _RIDGE * np.eye(len(scale))) / np.outer(
-        scale, scale
-    )
-
-    margins, damping = np.where(system.equal, 0.0, _INSIDE * limits), 1.0
-    enough = _UNUSED_COUNTS if system.steps else _UNUSED
+    directions, margins, damping = _Moves(descent), np.where(system.equal, 0.0, _INSIDE * limits), 1.0
     for step in range(_STEPS):
-        point = latest.point
-        if best.rank[0] == 0 and best.unused <= enough:
+        if best.rank[0] == 0 and best.unused <= (_UNUSED_COUNTS if system.steps else _UNUSED):
             break
-        if step > 2:  # counts move in jumps, so aim further inside a limit that stays broken
-            margins += np.where(system.equal, 0.0, system.violations(point.values)) / 2
-        forms = steered(point, prices)
-        adjoints = point.adjoints(dense(system.forms[forms]))
-        slopes, gaps = adjoints @ effects, (point.values + margins)[forms]
+        point, forms = latest.point, steered(latest.point, prices)
+        if step >= _PLAIN_STEPS:
+            margins = deeper(margins, point)
+        adjoints = adjoints_of(point, forms)
+        slopes, gaps = adjoints @ directions.effects, (point.values + margins)[forms]
+        response = damping * slopes @ directions.inverse @ slopes.T
         found, change = corrected(
             point,
             prices,
             forms,
             gaps,
-            slopes @ inverse @ slopes.T * damping,
+            response,
             adjoints[:, : system.size],
-            descent.steering.variable_curvature,
-            point.gradient(prices),
+            steering.variable_curvature,
+            _SLIGHT,
         )
-        moves = latest.moves - inverse @ ((found - prices)[forms] @ slopes)
-        moves[:count] = np.clip(moves[:count], _LEAST_WEIGHT - 1, _MOST_WEIGHT - 1)
-        scores = descent.scores.copy()
-        for move, each in zip(moves, descent.changes, strict=False):
-            scores += move * each
-        for move, line in zip(moves[count:], space.lines, strict=True):
-            scores[line] += move
-        moved = space.point(scores, point.theta + change, point.smoothing)
-        trial = judged(moves, scores, moved)
-        rise = (
-            trial.rank[1]
-            - start.values[0]
-            - 2 * np.abs(descent.steering.prices[1:] * (moved.values - start.values)[1:]).sum()
+        moves, scores = directions.apply(
+            latest.moves - directions.inverse @ ((found - prices)[forms] @ slopes)
         )
-        is_dear = not rise <= _DEAR * sizes[0]
-        if not is_dear:
+        trial = judged(moves, space.point(scores, point.theta + change, point.smoothing))
+        if not is_dear(trial.point):
             best = min(best, trial, key=lambda each: each.rank)
-        # Counts can answer far more sharply than their stand-ins foretell.
-        if is_dear or (trial.rank[0] > latest.rank[0]):
+        if is_dear(trial.point) or trial.rank[0] > latest.rank[0]:
             damping *= _DAMPING
         else:
             latest, prices, damping = trial, found, max(damping / _DAMPING, 1.0)
@@ -129,9 +136,8 @@ def _sizes(point: Point) -> tuple[Array, Array]:
         terms[stage.span] = stage.output_sizes(evaluation)
     sizes = point.system.magnitudes @ np.nan_to_num(terms) + constants
     sizes[sizes == 0] = 1.0
-    return np.where(constants > 0, np.minimum(sizes, 10 * constants), sizes), np.where(
-        constants > 0, constants, sizes / 10
-    )
+    limits = np.where(constants > 0, constants, sizes / 10)
+    return np.minimum(sizes, 10 * limits), limits
 
 
 def _rank(point: Point, sizes: Array, counts: Array) -> tuple[float, float]:

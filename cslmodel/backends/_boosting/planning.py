@@ -14,6 +14,7 @@ from cslmodel._atoms.arrays import Array
 
 from .descent import Descent, Size
 from .scores import Scores
+from .slices import places
 
 #: From this many rows on, a tenth of them measures the gain well, and the trees hardly miss it.
 _LARGE, _HELD_OF_LARGE = 10_000, 0.1
@@ -61,12 +62,12 @@ def planned(space: Scores, prices: Array, seed: int, tick: Callable[[], object])
         return [Size(each.leaves or leaves, each.learning_rate or rate) for each in wishes]
 
     if space.rows >= _LARGE:
-        held = None if rounds else np.flatnonzero(space.ranks(seed) < _HELD_OF_LARGE)
+        held = None if rounds else np.flatnonzero(places(space, seed) < _HELD_OF_LARGE)
         return Plan(sized(*_LARGE_SIZE), rounds, held, bool(rounds))
     if rounds and all(each.leaves and each.learning_rate for each in wishes):
         return Plan(sized(*_LARGE_SIZE), rounds, None, True)
 
-    slices = (space.ranks(seed) * _SLICES).astype(int)
+    slices = (places(space, seed) * _SLICES).astype(int)
     held_back = [
         np.flatnonzero(slices == k)
         for k in range(min(math.ceil(_MEASURED_ROWS * _SLICES / space.rows), _SLICES))

@@ -13,12 +13,10 @@ from scipy import sparse
 
 from cslmodel._atoms.arrays import Array, flat
 from cslmodel._compiler.program import Program
-from cslmodel._compiler.provenance import units_of
 from cslmodel._data import Design
 from cslmodel._errors import ModelingError
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language import ops
-from cslmodel._language.distributions import declarations
 from cslmodel._language.nodes import Node
 from cslmodel._language.owners import Growth, Owner
 from cslmodel._models.forests import native
@@ -27,6 +25,7 @@ from cslmodel.backends._newton.derivatives.system import Point
 from cslmodel.backends._newton.translate.translation import Translation, moving_nodes
 
 from .growing import Nursery
+from .steering import finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +44,18 @@ class Part:
 
 
 class Scores:
+    """The program's forms, and their derivatives, at any value of that vector and of the variables."""
+
     def __init__(self, program: Program, options: Mapping[str, Any], seed: int) -> None:
         self.program, translation = program, Translation(program)
         self.layout, self.system = translation.layout, translation.system([])
         #: Which forms read a step.
         self.counts = self.system.depend_on(lambda nodes: any(node in self.system.steps for node in nodes))
         self.parts: list[Part] = []
-        self._spans: dict[Any, slice] = {}
+        #: For each call, a number for each row that tells its inputs from other rows'.
+        self.marks: dict[Node, Array] = {}
+        #: By call and output.
+        self.spans: dict[Any, slice] = {}
         self.size = 0
         calls: dict[Owner, list[Node]] = {}
         for node in moving_nodes(program):
@@ -61,9 +65,11 @@ class Scores:
             assert model.growth is not None
             start = self.size
             for key in ((call, output) for output in range(model.outputs or 1) for call in own):
-                self._spans[key] = slice(self.size, self.size + self._rows(key[0]))
-                self.size = self._spans[key].stop
+                self.spans[key] = slice(self.size, self.size + self._rows(key[0]))
+                self.size = self.spans[key].stop
             nursery = Nursery(*_inputs(program, model, own), options, seed)
+            ends = np.cumsum([self._rows(call) for call in own])
+            self.marks |= zip(own, np.split(nursery.marks, ends[:-1]), strict=True)
             self.parts.append(Part(model, model.growth, own, slice(start, self.size), nursery))
         #: Each output of each model, which one intercept moves.
         self.lines = [line for part in self.parts for line in _lines(part)]
@@ -81,20 +87,17 @@ class Scores:
 
     def point(self, scores: Array, theta: Array, smoothing: Smoothing) -> Point:
         return Point(
-            self.system, theta, smoothing, given={key: scores[span] for key, span in self._spans.items()}
+            self.system, theta, smoothing, given={key: scores[span] for key, span in self.spans.items()}
         )
 
     def derivatives(self, point: Point, prices: Array) -> tuple[Array, Array]:
         """The slope of `prices @ point.values` in each score, and a bound on its curvature there."""
-        slopes, curvatures, weights = (
-            np.zeros(self.size),
-            np.zeros(self.size),
-            point.lagrangian_adjoints(prices),
-        )
+        slopes, curvatures = np.zeros(self.size), np.zeros(self.size)
+        weights = finite(point.lagrangian_adjoints(prices))
         for stage, evaluation in point.data_stages():
             for key, slope, curvature in stage.in_given(evaluation, weights[stage.span]):
-                slopes[self._spans[key]] += slope
-                curvatures[self._spans[key]] += curvature
+                slopes[self.spans[key]] += slope
+                curvatures[self.spans[key]] += curvature
         return slopes, curvatures
 
     def jacobian(self, point: Point) -> sparse.csr_array:
@@ -106,18 +109,8 @@ class Scores:
         if not parts:
             return sparse.csr_array((len(point.z), self.size))
         places, entries = (np.concatenate([part[index] for part in parts]) for index in (1, 3))
-        columns = np.concatenate([self._spans[key].start + rows for key, _, rows, _ in parts])
+        columns = np.concatenate([self.spans[key].start + rows for key, _, rows, _ in parts])
         return sparse.csr_array((entries, (places, columns)), shape=(len(point.z), self.size))
-
-    def ranks(self, seed: int) -> Array:
-        """A random place in [0, 1) for each score. It is the same for all those of one row, and of one unit."""
-        tables, rng = self.program.binding.tables, np.random.default_rng(seed)
-        by_table = {}
-        for name, draws in declarations(self.program.statement.roots).items():
-            units = np.arange(len(tables[name])) if draws.unit is None else units_of(tables[name], draws)[0]
-            count = int(units.max()) + 1
-            by_table[name] = (rng.permutation(count) / count)[units]
-        return np.concatenate([by_table[str(call.distribution)] for call, _ in self._spans])
 
 
 def _lines(part: Part) -> list[slice]:

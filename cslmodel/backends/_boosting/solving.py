@@ -79,7 +79,7 @@ class _Solver:
             self._round(descent)
 
     def _landed(self, descent: Descent, plan: Plan) -> Outcome:
-        planned_rounds, steering, system = len(descent.rounds), descent.steering, self._space.system
+        planned_rounds, steering = len(descent.rounds), descent.steering
         best: tuple[float, bool, float] | None = None
         for tries in range(_TRIES):
             for _ in range(RECENT if tries else 0):
@@ -91,7 +91,7 @@ class _Solver:
                 parameters = descent.parameters(landing.moves, landing.point.theta)
             if best[0] == 0 and (not best[1] or plan.is_fixed or tries >= _LOOSE_TRIES):
                 break
-            steering.margins += np.nan_to_num(system.violations(landing.point.values)) * ~system.equal / 2
+            steering.aim_deeper(landing.point)
             descent.is_convex |= tries >= _SIGMOID_TRIES
         is_longer = plan.is_fixed and rounds > planned_rounds
         notes = [

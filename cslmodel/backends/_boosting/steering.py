@@ -52,18 +52,22 @@ class Steering:
         self.variable_curvature: Array
 
     def measure(self, point: Point, prices: Array, gram: sparse.csr_array, stride: float) -> None:
-        """Measure how the means respond, where a unit of slope moves each score by its `mobility`."""
+        """Take the means' response to their prices and the length of a round's step, and measure the variables."""
         self._gram, self._stride = gram, stride
         system = point.system
         self.variable_curvature = np.zeros((system.size, system.size))
         for index in np.flatnonzero(system.is_read):
             direction = 1.0 * (np.arange(system.size) == index)
             self.variable_curvature[index] = point.hessian_product(prices, Sampling(), direction)
+        self.variable_curvature = finite(self.variable_curvature)
+
+    def aim_deeper(self, point: Point) -> None:
+        self.margins = deeper(self.margins, point)
 
     def steer(self, point: Point) -> tuple[Array, Array]:
         """The prices for the next trees, and the variables' step."""
         forms = steered(point, self.prices)
-        adjoints = point.adjoints(dense(point.system.forms[forms]))
+        adjoints = adjoints_of(point, forms)
         response, roots = adjoints @ (self._gram @ adjoints.T), np.sqrt(self._gains[forms] * _CLOSED)
         # The slope of a ratio soars as its denominator nears 0, and the old price would then swamp the objective.
         norms = np.sqrt(np.diag(response))
@@ -71,13 +75,13 @@ class Steering:
         self.prices, self._norms[forms] = self.prices.copy(), np.where(norms > 0, norms, np.inf)
         self.prices[forms] *= shares
         gaps, slopes = (point.values + self.margins)[forms], adjoints[:, : point.system.size]
-        felt, pull = response / np.outer(roots, roots), point.gradient(self.prices)
-        prices, step = corrected(point, self.prices, forms, gaps, felt, slopes, self.variable_curvature, pull)
+        felt = response / np.outer(roots, roots)
+        prices, step = corrected(point, self.prices, forms, gaps, felt, slopes, self.variable_curvature)
         change = ((prices - self.prices) * (np.abs(prices) > np.abs(self.prices)))[forms]
         excess = np.sqrt(change @ response @ change) / (_TRUST * self._stride)
         if is_held_back := 1 < excess < np.inf:
             prices, step = corrected(
-                point, self.prices, forms, gaps, felt * excess, slopes, self.variable_curvature, pull
+                point, self.prices, forms, gaps, felt * excess, slopes, self.variable_curvature
             )
         pushes = np.zeros(len(prices))
         pushes[forms] = np.where(prices[forms] != 0, gaps + slopes @ step, 0)
@@ -102,6 +106,23 @@ def steered(point: Point, prices: Array) -> Indices:
     return np.sort(np.argsort(-urgency[1:], kind="stable")[:_MOST_STEERED] + 1)
 
 
+def adjoints_of(point: Point, forms: Indices) -> Array:
+    """The slopes of some forms in the variables and the means."""
+    return finite(point.adjoints(dense(point.system.forms[forms])))
+
+
+def deeper(margins: Array, point: Point) -> Array:
+    """Margins that add half of each miss. They leave half of a limit, which may be the width of a narrow band."""
+    system = point.system
+    most = np.where(system.equal, 0.0, np.where(system.constants != 0, np.abs(system.constants) / 2, np.inf))
+    return np.minimum(margins + finite(system.violations(point.values)) / 2, most)
+
+
+def finite(values: Array) -> Array:
+    """A derivative that does not exist, as that of a standard deviation of 0, is taken as 0."""
+    return np.where(np.isfinite(values), values, 0.0)
+
+
 def corrected(
     point: Point,
     prices: Array,
@@ -110,15 +131,15 @@ def corrected(
     response: Array,
     slopes: Array,
     curvature: Array,
-    pull: Array,
+    ridge: float = _RIDGE,
 ) -> tuple[Array, Array]:
     """The prices that close the `gaps` of `forms`, and the step of the variables that goes with them.
 
-    The variables have `slopes` in those forms, and the Lagrangian has `pull` and `curvature` in them.
+    The variables have `slopes` in those forms, and the Lagrangian has `curvature` in them.
     """
-    reach = np.diag(response).copy()
+    reach, pull = np.diag(response), finite(point.gradient(prices)) if len(curvature) else np.zeros(0)
     freedom = _freedom(slopes, reach, curvature)
-    matrix = response + np.diag(_RIDGE * reach) + slopes @ freedom @ slopes.T
+    matrix = response + np.diag(ridge * reach) + slopes @ freedom @ slopes.T
     gaps = gaps - slopes @ freedom @ pull
     live = np.flatnonzero((np.diag(matrix) > 0) & np.isfinite(gaps) & np.isfinite(np.diag(matrix)))
     found, places = prices.copy(), forms[live]
@@ -134,9 +155,8 @@ def _freedom(slopes: Array, reach: Array, curvature: Array) -> Array:
     if not len(curvature):
         return curvature
     rivals = _FREEDOM * (reach @ (slopes != 0))
-    damping = np.divide(
-        (slopes**2).sum(axis=0), rivals, out=1.0 * (np.diag(curvature) == 0), where=rivals > 0
-    )
+    damping = finite((slopes**2).sum(axis=0) / rivals)
+    damping[(damping == 0) & (np.diag(curvature) == 0)] = 1
     scale = np.sqrt(np.abs(np.diag(curvature)) / _VARIABLE_RATE + damping)
     values, vectors = np.linalg.eigh((curvature / _VARIABLE_RATE + np.diag(damping)) / np.outer(scale, scale))
     vectors = vectors / scale[:, None]
