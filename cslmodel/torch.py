@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -195,7 +195,8 @@ class Lagrangian(nn.Module):
         With `restore`, weights that miss a limit are first moved, in place, by the least step that meets them all.
         It is not a collective call: any one process may make it, and all that do get the same answer.
         """
-        stepper, program, reasons = self._stepper, self._program_on(data), [_WANDERING]
+        stepper, program = self._stepper, self._program_on(data)
+        reasons: Sequence[str] = [_WANDERING]
         if restore and table_digest(program) != table_digest(self._plan.program):
             raise DataError(
                 "restore=True trains on the rows that it is given, and these are not the training rows. "

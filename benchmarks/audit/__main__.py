@@ -4,7 +4,7 @@ import argparse
 import warnings
 from functools import partial
 
-from . import enumeration, guards, real, statistics, training_rows, units
+from . import enumeration, guards, networks, real, statistics, training_rows, units
 from .cases import CASES, TWO_RATES, fixed_model
 from .scaling import scaling, spread_of_many_groups
 from .simulation import allowance, simulate
@@ -35,6 +35,7 @@ PARTS = {
     "ladder-gaussians": (real.ladder_on_gaussians, 2000),
     "ladder-adult": (real.ladder_on_adult, 200),
     "ladder-trees": (real.ladder_on_trees, 100),
+    "ladder-networks": (networks.ladder_on_networks, 40),
     "optimum-coins": (real.optimum_on_coins, 600),
     "gap-adult": (real.gap_on_adult, 10),
     "counterfactual": (real.counterfactual, None),

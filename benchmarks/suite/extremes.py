@@ -75,7 +75,7 @@ def adult_cases() -> Iterator[tuple[int, Case]]:
             "false positives <= 0.05",
             [P[score > 0].given(~y) <= 0.05],
             lambda s: np.mean(s(train)[~rich] > 0) / 0.05,
-            (lambda s: np.mean(s(test)[test_rich] > 0), "test recall", 0.55, 1),
+            (lambda s: log_loss(s(test), test_rich)[test_rich].mean(), "positives' test loss", 0, 0.51),
             objective=E[loss].given(y),
         ),
     )

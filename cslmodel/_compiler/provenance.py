@@ -67,6 +67,13 @@ def dependence(roots: Sequence[Node], table: Table, draws: ops.Draws) -> str | N
     return repeats(table, columns_in(roots, table), meant=_categories(roots))
 
 
+def unit_column(roots: Sequence[Node], table: Table, draws: ops.Draws) -> ops.Name | None:
+    """The declared unit; or else an identifier that repeats, unless that is declared to be chance."""
+    if draws.unit is not None or draws.independent:
+        return draws.unit
+    return repeating_identifier(table, meant=_categories(roots))
+
+
 def fingerprints(program: Program, tables: Mapping[str, Table] | None = None) -> list[Fingerprint]:
     """Mark the program's tables, or these in their place, on the columns that training read."""
     memory, roots = program.binding.memory, program.statement.roots
@@ -78,11 +85,8 @@ def fingerprints(program: Program, tables: Mapping[str, Table] | None = None) ->
     declared, marks = declarations(program.statement.all_roots), []
     for name, table in (program.binding.tables if tables is None else tables).items():
         columns, features = tuple(read.get(name, ())), tuple(inputs.get(name, ()))
-        draws = declared.get(name, ops.Draws())
-        unit = draws.unit
-        if unit is None and not draws.independent:
-            # A thin sample of the same customers shows no repeats of its own.
-            unit = repeating_identifier(table, meant=_categories(roots))
+        # A thin sample of the same customers shows no repeats of its own.
+        unit = unit_column(roots, table, declared.get(name, ops.Draws()))
         if columns:
             marks.append(fingerprint(table, columns, features=features, unit=unit))
         if any(call.distribution == name and read.columns is None for call, read in _on_rows(roots)):

@@ -20,6 +20,7 @@ from cslmodel.backends._interface import Run
 
 from .batches.plan import Plan, is_shallow
 from .initialisation import output_layer
+from .pretrained import Pretrained
 from .step.primal import USUAL_SIZE, StepSize, Unit
 from .step.schedule import USUAL_STEPS, WIDEST, Schedule
 
@@ -32,10 +33,13 @@ _LINEAR_LR = 0.03  # a linear model has further to go
 _PLAYER_LR = 0.005  # of a linear model that an adversary must outpace
 #: The least and the greatest step, as shares of the entries' size, for the tensors that set the scale of an output.
 _VARIABLE_SHARES, _LINEAR_SHARES, _HEAD_SHARES = (0.02, 0.02), (0.03, 0.03), (0.01, 0.1)
+_BESIDE_PRETRAINED = 1e-3  # the greatest rate of a new head or adapter, whose noise reaches the trained parts
+_WARM_UP = (
+    32  # steps, or a tenth of the run: Adam's first steps move every weight fully, however noisy its gradient
+)
 _EPOCHS, _MOST_STEPS, _DRAWS = 20, 10 * USUAL_STEPS, 1000
 #: A linear model's step costs little more on a larger batch, and a network's small table needs the noise of ten.
 _LINEAR_BATCH, _LARGEST_BATCH, _SMALLEST_BATCH, _BATCHES = 512, 256, 64, 10
-_DUAL_STEPS = 320  # the fewest in a run, where one dual step answers several primal ones
 _WIDE_GROUP = 250  # rows: a group with no more gets the widest surrogate
 
 
@@ -70,14 +74,22 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
     return Length(steps, batch_size, rows <= batch_size and not run.samplers and not plan.random)
 
 
-def schedule(program: Program, length: Length, options: Torch, run: Run) -> Schedule:
-    # A dual step costs as much as a small network's own, and on noisy batches it is smoothed over ten steps anyway.
+def stops_early(program: Program, modules: Mapping[str, nn.Module], options: Torch, run: Run) -> bool:
+    """Whether the data decide the length. A last layer alone has an optimum to reach, and a game has no loss."""
+    layers = (
+        sum(any(each.requires_grad for each in part.parameters(recurse=False)) for part in module.modules())
+        for module in modules.values()
+    )
+    return max(layers) > 1 and not (options.epochs or run.samplers or program.adversaries)
+
+
+def schedule(program: Program, length: Length, options: Torch, run: Run, *, fine_tunes: bool) -> Schedule:
     noisy = not (length.whole or run.samplers or program.adversaries)
-    span = next((each for each in (8, 4, 2) if noisy and length.steps >= _DUAL_STEPS * each), 1)
     # A narrow surrogate is nearer the true rate, but needs rows of every group within its width.
     fewest = min((each.counts.min() for each in program.averages if each.value.stepped), default=1)
     width = WIDEST * min(max(math.sqrt(_WIDE_GROUP / max(fewest, 1)), 0.5), 1)
-    return Schedule(length.steps, options.dual_lr, span, width)
+    warm_up = min(_WARM_UP, length.steps // 10) if fine_tunes else 0
+    return Schedule(length.steps, options.dual_lr, noisy, width, warm_up)
 
 
 def device(wanted: object) -> torch.device:
@@ -108,6 +120,7 @@ def step_sizes(
     run: Run,
     units: Mapping[Tensor, Unit],
     policies: Collection[str],
+    trained: Mapping[str, Pretrained],
 ) -> dict[Tensor, StepSize]:
     """A step size for each tensor."""
     found: dict[Tensor, StepSize] = {}
@@ -135,11 +148,20 @@ def step_sizes(
                 step = replace(step, lr=step.lr * (1 if name in adversaries else 1 / 3))
             elif tensor in own and not policy:
                 step = replace(step, lr=LR, shares=_HEAD_SHARES)
+            if name in trained and tensor in trained[name].tensors and not own.issuperset(tensors):
+                step = StepSize(tensor, trained[name].lr)
+            elif name in trained and tensor not in own:
+                step = replace(step, lr=min(step.lr, _BESIDE_PRETRAINED))
             if unit.idle:
                 # Its gradient is only rounding error, on which steps that grow would overflow.
                 step = replace(step, lr=LR, shares=(0, math.inf))
             found[tensor] = replace(step, unit=unit, guess=0.0 if run.warm else USUAL_SIZE)
     return found
+
+
+def optimizer_lr(trained: Mapping[str, Pretrained]) -> float:
+    """The one rate that the user's optimizer gets."""
+    return min((each.lr if each.tensors else _BESIDE_PRETRAINED for each in trained.values()), default=LR)
 
 
 def _network_lr(tensor: Tensor) -> float:

@@ -5,7 +5,7 @@ near 1e-5 is drowned by the first step. Measuring the weights in these units is 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import torch
@@ -40,8 +40,13 @@ def output_layer(module: nn.Module) -> nn.Module | None:
 
 
 @torch.no_grad()
-def measure_units(stepper: Stepper, batch: Batch, modules: Modules, *, move: bool) -> dict[Tensor, Unit]:
-    """The units of the tensors that need one. With `move`, the models' starting weights are put in them."""
+def measure_units(
+    stepper: Stepper, batch: Batch, modules: Modules, *, move: bool, trained: Collection[str]
+) -> dict[Tensor, Unit]:
+    """The units of the tensors that need one. With `move`, the models' starting weights are put in them.
+
+    The models named in `trained` keep their output layer, unless a new one is better.
+    """
     estimator = stepper.estimator
     found: dict[Tensor, Unit] = {}
     for name, inputs in _raw_inputs(estimator, batch).items():
@@ -55,7 +60,9 @@ def measure_units(stepper: Stepper, batch: Batch, modules: Modules, *, move: boo
             layer = output_layer(waiting[name]) if name in waiting else None
             if isinstance(layer, nn.Linear) and (best := _best_constant(layer, loss)):
                 del waiting[name]
-                for tensor, unit in _output_units(layer, loss, *best, move=move).items():
+                for tensor, unit in _output_units(
+                    layer, loss, *best, move=move, trained=name in trained
+                ).items():
                     found[tensor] = Unit(unit.size * found.get(tensor, Unit()).size, unit.origin)
         for bias in _cancelling(stepper, batch, modules) - found.keys():
             found[bias] = Unit(idle=True)
@@ -184,13 +191,13 @@ def _bisected(bias: Tensor, loss: Loss) -> Tensor:
 
 
 def _output_units(
-    layer: nn.Linear, loss: Loss, centre: Tensor, width: float, *, move: bool
+    layer: nn.Linear, loss: Loss, centre: Tensor, width: float, *, move: bool, trained: bool
 ) -> dict[Tensor, Unit]:
     size = 1.0 if _ORDINARY_OUTPUTS[0] <= width <= _ORDINARY_OUTPUTS[1] else width
     weights, biases, before = layer.weight.clone(), layer.bias.clone(), float(loss())
     layer.weight.mul_(size)
     layer.bias.copy_(centre)
-    if not move or float(loss()) > before * (_LEARNT_ORDINARY if size == 1 else _LEARNT):
+    if not move or float(loss()) > before * (_LEARNT_ORDINARY if size == 1 else 1 if trained else _LEARNT):
         layer.weight.copy_(weights)
         layer.bias.copy_(biases)
     near = (layer.bias - centre).norm() < layer.bias.norm() / 2

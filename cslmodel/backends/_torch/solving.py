@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from tqdm.auto import tqdm
 
+from cslmodel._compiler.judging import judge
 from cslmodel._compiler.program import Program
 from cslmodel._models.torch_modules import from_modules
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 _RECORDS = 100  # in a history: enough for a plot
 #: In steps. A record waits for the device, and a request to stop waits for a record.
 _SHORTEST_ROUND, _LONGEST_ROUND = 10, 200
+_KEPT_START = (
+    "Training found no feasible model better than the one that it started from, which is returned as it was."
+)
 
 
 def solve(program: Program, options: Torch, run: Run) -> Outcome:
@@ -39,30 +44,47 @@ def solve(program: Program, options: Torch, run: Run) -> Outcome:
         interrupts, interrupted = Interrupts(training.processes), False
         try:
             with interrupts.deferred():
-                stopped = _train(training, history, checkpoint, interrupts)
-                notes = [STOPPED_EARLY] if stopped else finish(training)
+                while not (stopped := _train(training, history, checkpoint, interrupts)):
+                    ending = finish(training)
+                    # The limits come before the validation slice.
+                    if ending.settled or not (training.stopping and training.stopping.retry()):
+                        break
                 interrupts.check()
         except KeyboardInterrupt:
-            stopped, interrupted, notes = True, True, [STOPPED_EARLY]
+            stopped = interrupted = True
         stepper, last = training.stepper, None
         prices = multipliers(stepper)
         if training.draws:
             reseed(device, run.seed)  # so that every process judges the same rows
             last = training.draws.last()
             prices = carried(prices, program, last)
-        return Outcome(
+        outcome = Outcome(
             from_modules(training.models, program.binding.parameters),
             prices,
             stepper.prices_by_row(),
             history=history,
             tol=stepper.tol,
-            notes=[f"Training was stopped after {stepper.done:,} of {training.length.steps:,} steps."]
+            notes=[f"Training was stopped after {stepper.done:,} of {stepper.schedule.steps:,} steps."]
             * stopped,
-            reasons=notes,
+            reasons=[STOPPED_EARLY] if stopped else ending.reasons,
             stopped=stopped,
             interrupted=interrupted,
             program=last,
         )
+        # Against a sampler or an adversary, the two objectives would be those of different problems.
+        if stopped or training.draws or program.adversaries:
+            return outcome
+        if training.processes.by_first(lambda: _start_is_better(program, outcome, run.seed)):
+            return replace(outcome, parameters=program.binding.parameters, notes=[_KEPT_START])
+        return outcome
+
+
+def _start_is_better(program: Program, outcome: Outcome, seed: int) -> bool:
+    start = judge(program, program.binding.parameters, tol=outcome.tol, seed=seed, final=True)
+    if not (start.feasible and math.isfinite(start.objective)):
+        return False
+    end = judge(program, outcome.parameters, tol=outcome.tol, seed=seed, final=True)
+    return not (end.feasible and end.objective <= start.objective)
 
 
 def _train(
@@ -71,15 +93,19 @@ def _train(
     """Step to the end, in rounds that each add an entry to the history. Returns whether the callback stopped it."""
     stepper, run, processes, steps = training.stepper, training.run, training.processes, training.length.steps
     stride = min(max(math.ceil(steps / _RECORDS), min(steps, _SHORTEST_ROUND)), _LONGEST_ROUND)
-    stride += -stride % stepper.schedule.span  # so that a checkpoint leaves no step unanswered
+    stride += -stride % stepper.schedule.span(steps)  # so that a checkpoint leaves no step unanswered
     # With verbose=None, tqdm draws only on a terminal or in a notebook.
     hidden = True if processes.rank else None if run.verbose is None else not run.verbose
     with tqdm(total=steps, initial=stepper.done, disable=hidden, leave=bool(run.verbose), unit="step") as bar:
-        while stepper.done < steps:
+        while training.remaining:
             reseed(training.device, run.seed, stepper.done, processes.rank)
-            for _ in range(min(stride, steps - stepper.done)):
-                training.step()
-                bar.update()
+            for _ in range(stride):
+                if training.stopping:
+                    training.stopping.check()
+                if training.remaining:
+                    training.step()
+                    bar.total = stepper.schedule.steps
+                    bar.update()
             training.synchronise()
             history.append(entry := training.record())
             if not bar.disable:
@@ -87,7 +113,7 @@ def _train(
                 bar.set_postfix({"objective": entry["objective"], **least}, refresh=False)
             stop = run.callback is not None and any(processes.gather(asks_to_stop(run.callback(entry))))
             if checkpoint:
-                checkpoint.write(history, now=stop or stepper.done == steps)
+                checkpoint.write(history, now=stop or not training.remaining)
             interrupts.check()
             if stop:
                 return True

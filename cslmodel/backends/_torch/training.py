@@ -23,13 +23,16 @@ from . import defaults
 from .batches.feed import Feed
 from .batches.plan import Plan, working_dtype
 from .batches.rows import Batch, Source
+from .batches.slicing import validation_rows
 from .identity import require_agreement, signature
 from .initialisation import measure_units
+from .pretrained import pretrained
 from .processes import Processes
 from .samplers import Draws
 from .state import TINY, State
 from .step.primal import GAME_MOMENTUM, MOMENTUM, Adam, StepSize, Unit, UserOptimizer, flat, gradient_of
 from .step.stepper import MEMORY, TOLERANCE, Stepper, tensors_of
+from .stopping import EarlyStopping
 
 if TYPE_CHECKING:
     from . import Torch
@@ -47,6 +50,8 @@ class Training(State):
         self.processes = Processes.current()
         self.plan = plan = Plan(program, working_dtype(program, handed_out=bool(run.samplers)))
         self.length = length = defaults.length(plan, options, run)
+        #: Rows in a pass that takes no step.
+        self.chunk = length.batch_size * (8 if plan.dtype == torch.float64 else 4)
         self.models = copies(program, plan.dtype, device)
         self.registered = nn.ModuleList(self.models.values())
         self.tensors = tensors_of(self.models)
@@ -56,9 +61,17 @@ class Training(State):
             )
         if self.processes.size > 1:
             require_agreement(self.signature(), self.processes)
+        # The user's own module is read, since the copy may hold a warm start.
+        self._pretrained = {
+            name: found
+            for name, owner in differentiable(program.statement.roots).items()
+            if owner.trainable
+            and owner.module is not None
+            and (found := pretrained(owner.module, self.models[name]))
+        }
         self.stepper = Stepper(
             plan,
-            defaults.schedule(program, length, options, run),
+            defaults.schedule(program, length, options, run, fine_tunes=bool(self._pretrained)),
             tol=options.tol or TOLERANCE,
             memory=1.0 if length.whole else MEMORY,
             seed=run.seed,
@@ -79,17 +92,23 @@ class Training(State):
         self.draws = Draws(self.stepper, run, self.models) if run.samplers else None
         self.optimizer = self._optimizer(options)
         self.synchronise()
+        self.stopping = self._stopping() if defaults.stops_early(program, self.models, options, run) else None
+
+    @property
+    def remaining(self) -> int:
+        """The steps to go, as things stand."""
+        return (self.stepper.schedule.steps or 0) - self.stepper.done
 
     def batch(self, step: int) -> Batch:
         batch = {name: feed.rows(step, self.processes) for name, feed in self._feeds.items()}
         return batch | self.draws.rows(step) if self.draws else batch
 
     def step(self) -> None:
-        stepper, done = self.stepper, self.stepper.done
+        stepper, schedule, done = self.stepper, self.stepper.schedule, self.stepper.done
         batch = self.batch(done)
         stepper.begin(batch, self.models, start=self.run.duals)
         gradient = gradient_of(stepper.loss(batch, self.models), self.tensors)
-        self.optimizer.step(self.processes.mean(gradient), done, stepper.schedule.primal(done))
+        self.optimizer.step(self.processes.mean(gradient), done - schedule.start, schedule.primal(done))
         stepper.step(self.models)
 
     def record(self) -> dict[str, Any]:
@@ -123,6 +142,15 @@ class Training(State):
             if buffer.is_floating_point():
                 self.processes.mean(buffer)
 
+    def _stopping(self) -> EarlyStopping | None:
+        slices = {
+            name: validation_rows(self.program, name, source.groupings, self.run.seed)
+            for name, source in self.sources.items()
+        }
+        if not any(each.any() for each in slices.values()):
+            return None
+        return EarlyStopping(self.stepper, self.models, self._feeds, slices, self.chunk)
+
     def _prices(self, name: str) -> Array:
         pairs = zip(self.program.per_row, self.stepper.row_multipliers, strict=True)
         values = [multipliers.value for each, multipliers in pairs if each.distribution == name]
@@ -130,11 +158,14 @@ class Training(State):
 
     def _optimizer(self, options: Torch) -> Adam | UserOptimizer:
         if options.optimizer is not None:
-            return UserOptimizer(self.tensors, partial(options.optimizer, lr=options.lr or defaults.LR))
+            lr = options.lr or defaults.optimizer_lr(self._pretrained)
+            return UserOptimizer(self.tensors, partial(options.optimizer, lr=lr))
         if not self.run.warm:
             self._nudge_variables()
         policies = self.draws.policies if self.draws else ()
-        step_sizes = defaults.step_sizes(self.program, self.models, self.run, self._units(), policies)
+        step_sizes = defaults.step_sizes(
+            self.program, self.models, self.run, self._units(), policies, self._pretrained
+        )
         chosen = [
             StepSize(t, options.lr, unit=step_sizes[t].unit) if options.lr else step_sizes[t]
             for t in self.tensors
@@ -155,7 +186,9 @@ class Training(State):
         if self.draws or self.program.adversaries:
             return {}
         batch = {name: feed.rows(0, Processes()) for name, feed in self._feeds.items()}
-        return measure_units(self.stepper, batch, self.models, move=not self.run.warm)
+        return measure_units(
+            self.stepper, batch, self.models, move=not self.run.warm, trained=self._pretrained
+        )
 
     def _check_finite(self) -> None:
         finite = self.stepper.estimator.finite.cpu().numpy()

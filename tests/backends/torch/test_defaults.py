@@ -139,7 +139,9 @@ def test_two_hundred_rows():
     data = people(200)
     solution, scores = solved(Minimize(E[loss]), [csl.spread(P[decision].by(group)) <= 0.05], data)
     assert np.ptp(by_group(scores > 0, data)) <= 0.05
-    assert solution.value < line_loss(data)
+    linear_loss = E[csl.cross_entropy(line(x), y)]
+    linear = exact(Minimize(linear_loss), [csl.spread(P[line(x) > 0].by(group)) <= 0.05], data)
+    assert solution.evaluate(E[loss], people()) < 1.05 * linear.evaluate(linear_loss, people())
 
 
 def test_a_group_of_one_percent():

@@ -28,19 +28,25 @@ class Feed(State):
     ) -> None:
         """`prices` gives each row's multiplier; the rows that have one are drawn more often."""
         super().__init__()
-        self._source, self._batch_size, self._prices = source, batch_size, prices
+        self.source, self._batch_size, self._prices = source, batch_size, prices
         self._key = (seed, zlib.crc32(name.encode()))
-        self._deck = Deck(source.length, batch_size, source.groupings)
-        self._dealt: tuple[int, Processes] | None = None
         self._hands: list[tuple[Tensor, Tensor]] = []
         self._zeros(source.length if prices else 0, "emphasis")
+        self.leave_out(None)
+
+    def leave_out(self, rows: Array | None) -> None:
+        """From now on, deal all the rows but those that are marked. The others stand for the whole table."""
+        self._kept = np.arange(self.source.length) if rows is None else np.flatnonzero(~rows)
+        groupings = [each[self._kept] for each in self.source.groupings]
+        self._deck = Deck(len(self._kept), self._batch_size, groupings)
+        self._dealt: tuple[int, Processes] | None = None
 
     def rows(self, step: int, processes: Processes) -> Rows:
         epoch, position = divmod(step, self._deck.batches)
         epoch = epoch if self._deck.batches > 1 else 0
         if (epoch, processes) != self._dealt:
             self._deal(epoch, processes, afresh=position == 0)
-        return self._source.take(*self._hands[position], 1 / processes.size)
+        return self.source.take(*self._hands[position], 1 / processes.size)
 
     def _deal(self, epoch: int, processes: Processes, *, afresh: bool) -> None:
         batches = self._deck.batches
@@ -51,10 +57,11 @@ class Feed(State):
                 torch.from_numpy(batches * np.minimum(1, _PRICED * self._batch_size * shares))
             )
         rng = np.random.default_rng([*self._key, epoch])
-        dealt = self._deck.deal(rng, self.emphasis.numpy() if self._prices else None)
-        device = self._source.index_device
-        rows = torch.from_numpy(dealt.rows).to(device, non_blocking=True).split(dealt.sizes)
-        weights = torch.from_numpy(dealt.weights).to(device, non_blocking=True).split(dealt.sizes)
+        dealt = self._deck.deal(rng, self.emphasis.numpy()[self._kept] if self._prices else None)
+        device = self.source.index_device
+        rows = torch.from_numpy(self._kept[dealt.rows]).to(device, non_blocking=True).split(dealt.sizes)
+        scaled = dealt.weights * (self.source.length / len(self._kept))
+        weights = torch.from_numpy(scaled).to(device, non_blocking=True).split(dealt.sizes)
         self._dealt = epoch, processes
         self._hands = [_share(*hand, processes) for hand in zip(rows, weights, strict=True)]
 

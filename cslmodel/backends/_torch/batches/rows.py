@@ -71,6 +71,11 @@ class Source:
     def whole(self) -> Rows:
         return self._read(None)
 
+    def at(self, rows: Array) -> Rows:
+        """These rows, with equal weights."""
+        index = torch.from_numpy(np.ascontiguousarray(rows)).to(self.index_device)
+        return self.take(index, torch.ones_like(index, dtype=torch.float64))
+
     def take(self, index: Tensor, weights: Tensor, mass: float = 1.0) -> Rows:
         if (resident := self._resident) is None:
             rows = self._read(index.numpy())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +27,7 @@ from .restoration import Restorer
 if TYPE_CHECKING:
     from .. import Torch
 
+_DEAR = 0.1  # of the objective: a restoration that costs more has done what training should have
 _FAR = 0.5  # of a row's scale: a larger miss is not the noise of the last steps
 _LONG_RUN = 1000  # steps after which a small miss is not put down to stopping early
 _ASCENT_STEPS, _CONTESTS = 200, 5  # for an adversary to find its best reply; how often it gets to
@@ -42,23 +44,32 @@ _CLOSE = (
 )
 
 
-def finish(training: Training) -> list[str]:
-    """Move the models to a feasible point if one is near. Returns the explanation if none is."""
-    reasons = _restore(training)
+@dataclass(frozen=True)
+class Ending:
+    #: Why no feasible point was found; empty if one was.
+    reasons: Sequence[str] = ()
+    #: Whether training met the limits without giving up on the objective, so that restoration had little to do.
+    settled: bool = True
+
+
+def finish(training: Training) -> Ending:
+    """Move the models to a feasible point if one is near."""
+    ending = _restore(training)
     if training.program.adversaries and not contested(training.program).any():
         _ascend(training, 0)  # so that the objective's value is against the best adversary that we can find
-    return reasons
+    return ending
 
 
-def _restore(training: Training) -> list[str]:
+def _restore(training: Training) -> Ending:
     program, stepper = training.program, training.stepper
     if not len(program.rows) and not program.per_row:
-        return []
+        return Ending()
     if training.draws:
         # Steps fitted to the rows that the status is judged on would flatter it.
-        return [_IMPOSSIBLE if _strained(stepper) else STOPPED_EARLY]
-    chunk = training.length.batch_size * (8 if training.plan.dtype == torch.float64 else 4)
-    problem = Linearisation(stepper, training.models, training.sources, seed=training.run.seed, chunk=chunk)
+        return Ending([_IMPOSSIBLE if _strained(stepper) else STOPPED_EARLY])
+    problem = Linearisation(
+        stepper, training.models, training.sources, seed=training.run.seed, chunk=training.chunk
+    )
     restorer, trained = Restorer(problem, training.optimizer.metric()), problem.point()
     try:
         start = problem.read(trained)
@@ -69,7 +80,10 @@ def _restore(training: Training) -> list[str]:
         trained = end.point
     finally:
         assign(training.tensors, trained)
-    return [] if end.feasible else [_diagnosis(stepper, start, end)]
+    if not end.feasible:
+        return Ending([_diagnosis(stepper, start, end)], settled=False)
+    is_dear = end.objective - start.objective > _DEAR * abs(start.objective)
+    return Ending(settled=not (is_dear or _strained(stepper)))
 
 
 def _restored_from(restorer: Restorer, start: Reading, stepper: Stepper) -> Reading:
@@ -79,11 +93,11 @@ def _restored_from(restorer: Restorer, start: Reading, stepper: Stepper) -> Read
     return restorer.polish(restorer.tighten(end, prices))
 
 
-def restored(program: Program, stepper: Stepper, options: Torch) -> tuple[Modules, list[str]]:
+def restored(program: Program, stepper: Stepper, options: Torch) -> tuple[Modules, Sequence[str]]:
     """Run `finish` on copies of the models of a user's own loop. Returns them, with its explanation."""
     device = stepper.goal.device
     with alone(), private_randomness(0, device), torch.inference_mode(False), torch.enable_grad():
-        training = Training(program, options, Run(warm=True), device)
+        training = Training(program, replace(options, epochs=1), Run(warm=True), device)
         training.stepper.load_state_dict(stepper.state_dict())
         training.stepper.schedule = stepper.schedule
         # Steps of length 0 teach Adam the gradients' sizes, by which restoration measures distance.
@@ -91,7 +105,7 @@ def restored(program: Program, stepper: Stepper, options: Torch) -> tuple[Module
             for step in range(10):
                 loss = training.stepper.loss(training.batch(step), training.models, keep=False, draw=step)
                 training.optimizer.step(gradient_of(loss, training.tensors), step, 0)
-        return training.models, finish(training)
+        return training.models, finish(training).reasons
 
 
 def multipliers(stepper: Stepper) -> Array:

@@ -1,6 +1,6 @@
 """A program's quantities from batches: gradients from each batch, and values from running estimates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -254,6 +254,17 @@ class Estimator(State):
         """The quantities as this one pass has them."""
         sums = self._totals([found.evidence])[0]
         return (sums[0] / sums[1])[: self._size].nan_to_num(0, 0, 0)
+
+    def over(self, batches: Iterable[Batch], modules: Modules) -> Tensor:
+        """The quantities on these rows alone, always with the same noise. A group that they lack has NaN."""
+        passes = (
+            self.measure(each, modules, done=0, width=1.0, seed=seed) for seed, each in enumerate(batches)
+        )
+        sums = torch.stack([self._totals([each.evidence])[0] for each in passes]).sum(0)
+        means = (sums[0] / sums[1])[: self._size]
+        if self.plan.inner:
+            means[self.term_slots] = self._terms(means, self.setting(modules, {}, 1.0, 0, {}))[0].double()
+        return means
 
     def terms_at(self, point: Tensor, setting: Setting) -> Tensor:
         """The terms, differentiable in the parameters and in the averages of `point`."""

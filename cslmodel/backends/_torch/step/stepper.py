@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import PerRow, Program
-from cslmodel._language.nodes import number
+from cslmodel._language.nodes import Node, number
 from cslmodel._models.torch_modules import evaluating
 
 from ..batches.plan import Plan, contested
 from ..batches.rows import UNCOVERED, Batch, covered
 from ..processes import Processes
-from ..state import Snapshot, State
+from ..state import TINY, Snapshot, State
 from .affine import Map
 from .estimator import Estimator, Evidence, Modules, Pass
 from .multipliers import Multipliers
@@ -28,6 +28,9 @@ from .schedule import Schedule
 
 #: For equalities and limits of 0, relative to their scale.
 TOLERANCE = 1e-3
+#: A multiplier is about the objective's size over its row's scale, times the ratio of their degrees. The penalty pulls
+#: that hard, for a ratio of 4, at a miss of half the scale; and not at all at a small one.
+_PENALTY, _FREE_MISS = 10, 0.1
 MEMORY = 0.1  # a batch's weight in the running estimates
 _AIM = 0.1  # of the tolerance: a limit of 0 on a loss is never quite met, so its multiplier aims here
 _MOST_CAUTION = 0.1  # of a row's scale, so that a noisy limit keeps most of its room
@@ -58,6 +61,10 @@ class Stepper(State):
         self._damp = schedule.steps is None or (memory == 1 and not program.counted.any())
         #: How many standard deviations of one step's measurement to stay inside the limits.
         self.caution = 0.0
+        # A convex objective falls no faster than a line, which a finite multiplier can hold. A product is faster.
+        self._can_run_away = bool(
+            len(program.rows) and _floorless(program, curved=True) and not program.adversaries
+        )
         self.estimator = Estimator(plan, memory)
         self.multipliers = Multipliers(torch.tensor(program.equality), torch.tensor(program.counted))
         tables = program.binding.tables
@@ -127,7 +134,7 @@ class Stepper(State):
         """
         found = self.measure(batch, modules, draw)
         if not self._unanswered:  # or else the multipliers are as they were in the last step
-            coefficients = self.rows.pull(self.multipliers.value, self.goal)
+            coefficients = self.rows.pull(self._priced(), self.goal)
             self._prices = coefficients, self.estimator.by_slot(coefficients)
         loss = self.estimator.weighted(found, *self._prices)
         for each, multipliers in zip(self.program.per_row, self.row_multipliers, strict=True):
@@ -177,6 +184,16 @@ class Stepper(State):
         for each in self.row_multipliers:
             each.visits.clear()
 
+    def _priced(self) -> Tensor:
+        """The multipliers, plus a quadratic penalty's pull if the objective could outrun them for good."""
+        if not self._can_run_away:
+            return self.multipliers.value
+        mean = self.estimator.mean
+        scale = self.rows.scale(mean).clamp(min=TINY)
+        miss = nn.functional.softshrink(self.rows(mean) / scale, _FREE_MISS).clamp(min=self.multipliers.floor)
+        pull = _PENALTY * (self.goal * mean).abs().sum() * miss / scale
+        return self.multipliers.value + pull.masked_fill(self.multipliers.counted, 0)
+
     def _snapshot(self) -> Snapshot:
         """Copy all that an answer or a calibration moves, but for the multipliers of single rows."""
         estimator = self.estimator
@@ -207,7 +224,9 @@ class Stepper(State):
             margin = torch.minimum(self.caution * self.multipliers.noise, _MOST_CAUTION * scale)
             error += margin * (self.multipliers.floor == 0)
         rate, memory, damp = schedule.dual(done), schedule.memory(done), self._damp
-        self.multipliers.update(error, scale, done=done, rate=rate, memory=memory, span=span, damp=damp)
+        self.multipliers.update(
+            error, scale, done=done - schedule.start, rate=rate, memory=memory, span=span, damp=damp
+        )
 
     def _row_penalty(self, each: PerRow, multipliers: RowMultipliers, found: Pass, keep: bool) -> Tensor:
         rows = found.batch[each.distribution]
@@ -322,12 +341,25 @@ def _bounds_objective(program: Program) -> Array:
 
     That is any row under a bound or a norm, and a rate under an objective that has no floor.
     """
-    columns, signs = program.objective.matrix.indices, program.objective.matrix.data
-    if not program.marked(lambda node: node.statistical)[columns].any():
+    if not program.marked(lambda node: node.statistical)[program.objective.matrix.indices].any():
         return np.ones(len(program.rows), dtype=bool)
-    floorless = program.marked(lambda node: program.facts[node].range.low == -np.inf)[columns]
-    roofless = program.marked(lambda node: program.facts[node].range.high == np.inf)[columns]
-    return program.counted & np.where(signs > 0, floorless, roofless).any()
+    return program.counted & _floorless(program)
+
+
+def _floorless(program: Program, *, curved: bool = False) -> bool:
+    """Whether a part of the objective has no floor; with `curved`, a part that is not convex either."""
+
+    def falls(node: Node, sign: float) -> bool:
+        facts = program.facts[node]
+        end, convex = (
+            (facts.range.low, facts.curvature.convex)
+            if sign > 0
+            else (facts.range.high, facts.curvature.concave)
+        )
+        return abs(end) == np.inf and not (curved and convex)
+
+    signs = np.sign(program.objective.matrix.toarray()[0])
+    return any(falls(each.node, sign) for each in program.blocks for sign in set(signs[each.span]) - {0})
 
 
 def _least(*candidates: Tensor, otherwise: Tensor | float) -> Tensor:
