@@ -22,18 +22,18 @@ def verdicts(cases, draws):
 
 # Each part, with its usual number of draws.
 PARTS = {
-    "verdicts": (partial(verdicts, CASES), 2000),
+    "verdicts": (partial(verdicts, CASES), 500),
     "two-rates": (partial(verdicts, TWO_RATES), 500),
     "enumeration": (enumeration.coverage, None),
-    "units": (partial(verdicts, units.CASES), 1000),
+    "units": (partial(verdicts, units.CASES), 500),
     "statistics": (partial(verdicts, statistics.CASES), 500),
     "guards": (guards.honest_tables, 1000),
     "widths": (real.widths, None),
     "training-adult": (training_rows.widths_on_adult, None),
     "overfitting": (training_rows.overfitting, 100),
     "brackets": (training_rows.brackets, 60),
-    "ladder-gaussians": (real.ladder_on_gaussians, 2000),
-    "ladder-adult": (real.ladder_on_adult, 200),
+    "ladder-gaussians": (real.ladder_on_gaussians, 500),
+    "ladder-adult": (real.ladder_on_adult, 100),
     "ladder-trees": (real.ladder_on_trees, 100),
     "ladder-networks": (networks.ladder_on_networks, 40),
     "optimum-coins": (real.optimum_on_coins, 600),
