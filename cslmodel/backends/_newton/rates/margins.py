@@ -22,8 +22,8 @@ from ..sqp.metric import assemble, factorise
 _MOST_GROUPS = 64
 #: Of the Gram matrix's diagonal. Where columns are redundant, it leaves all that it can to an intercept.
 _RIDGE, _INTERCEPT_RIDGE = 1e-7, 1e-14
-#: A weight that moves the margins by less than this share of the offset is rounding.
-_NEGLIGIBLE = 1e-7
+#: A weight that moves the margins by less than this share of the offset is rounding, as redundant columns magnify it.
+_NEGLIGIBLE = 1e-5
 #: A direction is a group's own if it leaves no more than this share of the squared offset unexplained.
 _LEAK = 1e-6
 
@@ -107,16 +107,22 @@ def _group_offsets(
     ridge = _RIDGE * np.where(diagonal > 0, diagonal, (np.max(diagonal * units**2) or 1.0) / units**2)
     for score in (score for score in stage.scores if score.columns.has_intercept and score.index[-1] < size):
         ridge[score.index[-1]] *= _INTERCEPT_RIDGE / _RIDGE if score.columns.width > 1 else 1.0
-    solve = factorise(gram, ridge, convex=False)
 
     sums = np.zeros((count, len(extended.z)))
     sums[:, fit.span.start + 1 :] = np.eye(count)
     means = extended.adjoints(sums)[:, :size]  # each group's mean margin, as a function of the direction
     shares = np.bincount(codes[codes >= 0], minlength=count) / np.count_nonzero(codes >= 0)
-    directions = np.zeros_like(means)
-    for _ in range(3):  # each pass takes the ridge's bias out of the last
-        directions = solve(means * shares[:, None] + ridge * directions)
-    directions[np.abs(directions) * np.sqrt(diagonal) < _NEGLIGIBLE * np.sqrt(shares)[:, None]] = 0.0
+
+    def fitted(is_free: Array) -> Array:
+        solve = factorise(gram, np.where(is_free, ridge, ridge / _RIDGE**3), convex=False)
+        found = np.zeros_like(means)
+        for _ in range(3):  # each pass takes the ridge's bias out of the last
+            found = is_free * solve(means * shares[:, None] + ridge * found)
+        return found
+
+    # A line is quick to search when it moves few weights, so those that do next to nothing are held at 0.
+    effects = np.abs(fitted(np.ones(size, bool))) * np.sqrt(diagonal)
+    directions = fitted((effects > _NEGLIGIBLE * np.sqrt(shares)[:, None]).any(axis=0))
     if not exact:
         return list(directions)
     # The offsets that the model can make are the ones that least squares gives back unchanged.
