@@ -1,6 +1,6 @@
 """The expression graph. Nodes are immutable and interned, so equal subexpressions are one object.
 
-No traversal recurses: a sum of 10,000 terms is 10,000 nodes deep.
+A sum of 10,000 terms is 10,000 nodes deep, so `walk` and `rewrite` do not recurse.
 """
 
 from __future__ import annotations
