@@ -10,7 +10,7 @@ import importlib as _importlib
 import typing as _typing
 
 from . import backends
-from ._data import RandomFourier, Splines
+from ._data import RandomFourier, Records, Splines
 from ._errors import (
     BackendError,
     CslError,
@@ -95,7 +95,7 @@ __version__ = "0.1.0"
 __all__ = [
     "MLP", "BackendError", "Constraint", "CslError", "CslWarning", "DataError", "Distribution", "E", "Expr",
     "Frozen", "InfeasibleError", "Linear", "Maximize", "Minimize", "Model", "ModelingError", "P", "Problem",
-    "RandomFourier", "Report", "Solution", "Splines", "Tradeoff", "Trees", "UnboundedError", "Variable",
+    "RandomFourier", "Records", "Report", "Solution", "Splines", "Tradeoff", "Trees", "UnboundedError", "Variable",
     "always", "apply", "argmax", "auc", "backends", "bounds", "certify", "clip", "concat", "constant",
     "cross_entropy", "cvar", "datasets", "entropy_logits", "exp", "geometric_mean", "highest", "hinge_loss",
     "huber", "kl_logits", "load", "log", "logit", "logsumexp", "lowest", "maximum", "mean", "minimum", "norm",

@@ -34,6 +34,16 @@ def indicator(condition: Array, like: Array) -> Array:
     return condition.astype(np.float64) if namespace(like) is np else condition.to(like.dtype)
 
 
+def picked(x: Array, label: Array) -> Array:
+    """The entry along the last axis at each label. A label that is negative or NaN picks the first."""
+    xp = namespace(x)
+    places = xp.where(label > 0, label, 0).reshape(len(label), *x.shape[1:-1], 1)
+    if xp is np:
+        return np.take_along_axis(x, places.astype(np.intp), -1)[..., 0]
+    rows = max(len(x), len(places))
+    return x.expand(rows, *x.shape[1:]).gather(-1, places.long().expand(rows, *places.shape[1:]))[..., 0]
+
+
 def one_hot(label: Array, like: Array) -> Array:
     """A row of the identity for each label, as wide as `like`."""
     xp = namespace(like)

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Array, indicator, namespace, one_hot, sigmoid, softmax, unless_nan
+from .arrays import Array, aligned, flat, indicator, namespace, one_hot, picked, sigmoid, softmax, unless_nan
 from .base import Atom, ShapeError
 from .facts import UNIT, Curvature, Facts, Interval, Shape
+
+#: The label of a step that does not count, as in torch and transformers.
+IGNORED = -100
 
 _RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 
@@ -99,26 +102,37 @@ class Where(Atom):
 
 
 class Argmax(Atom):
-    """The position of the largest score; the first, in a tie."""
+    """The position of the largest score, at each step of a sequence; the first, in a tie."""
 
     name, elementwise, step = "argmax", False, True
     classifies, ranks = True, True
 
     def check(self, shapes: Sequence[Shape]) -> None:
-        if len(shapes[0]) != 1:
-            raise ShapeError("argmax takes a vector of scores; for a single score write score > 0")
+        if len(shapes[0]) not in (1, 2):
+            raise ShapeError(
+                "argmax takes a vector of scores, or a sequence of them; for a single score write score > 0"
+            )
 
     def value(self, scores: Array) -> Array:
         xp = namespace(scores)
-        return unless_nan(xp.zeros_like(scores[:, 0]) + scores.argmax(1), xp.amax(scores, 1))
+        return unless_nan(xp.zeros_like(scores[..., 0]) + scores.argmax(-1), xp.amax(scores, -1))
 
     def range(self, facts: Sequence[Facts]) -> Interval:
-        return Interval(0, facts[0].size - 1)
+        return Interval(0, facts[0].shape[-1] - 1)
 
 
-def wrong_classes(labels: Array, classes: int) -> tuple[Array, str]:
+def wrong_classes(labels: Array, scores: Shape) -> tuple[Array, str]:
+    classes = scores[-1]
     remedy = f"With {classes} scores a label is a whole number from 0 to {classes - 1}; use .codes(levels)."
-    return (labels != np.round(labels)) | (labels < 0) | (labels >= classes), remedy
+    wrong = (labels != np.round(labels)) | (labels < 0) | (labels >= classes)
+    if len(scores) == 1:
+        return wrong, remedy
+    return wrong & (labels != IGNORED), f"{remedy} A step that does not count has the label {IGNORED}."
+
+
+def check_steps(scores: Shape, label: Shape) -> None:
+    if (label or (1,)) != scores[:1]:
+        raise ShapeError("a sequence of scores is steps by classes, with one label for each step")
 
 
 class Top(_Event):
@@ -129,16 +143,20 @@ class Top(_Event):
 
     def check(self, shapes: Sequence[Shape]) -> None:
         Argmax().check(shapes)
-        if shapes[1]:
+        if len(shapes[0]) == 2:
+            check_steps(*shapes)
+        elif shapes[1]:
             raise ShapeError("compare argmax with one class number per row")
 
     def wrong_labels(self, labels: Array, shapes: Sequence[Shape]) -> tuple[Array, str]:
-        return wrong_classes(labels, shapes[0][0])
+        return wrong_classes(labels, shapes[0])
 
     def value(self, scores: Array, label: Array) -> Array:
-        return Compare("==").value(Argmax().value(scores), label)
+        return Compare("==").value(*aligned(Argmax().value(scores), label))
 
     def surrogate(self, temperature: Array, scores: Array, label: Array) -> Array:
+        if scores.ndim == 3:
+            return picked(softmax(scores / temperature), label) * (flat(label) != IGNORED)
         return (softmax(scores / temperature) * one_hot(label, scores)).sum(1)
 
 
@@ -157,4 +175,4 @@ class SameTop(_Event):
         return Top().value(a, Argmax().value(b))
 
     def surrogate(self, temperature: Array, a: Array, b: Array) -> Array:
-        return (softmax(a / temperature) * softmax(b / temperature)).sum(1)
+        return (softmax(a / temperature) * softmax(b / temperature)).sum(-1)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, aligned, flat, log_softmax, namespace, one_hot, softplus, unless_nan
+from .arrays import Array, aligned, flat, log_softmax, namespace, one_hot, picked, softplus, unless_nan
 from .base import Atom, ShapeError
-from .events import wrong_classes
+from .events import IGNORED, check_steps, wrong_classes
 from .facts import Curvature, Facts, Interval, Shape, times
 
 _BINARY = "A binary label is an event, or 0 or 1. Write a comparison, such as D[column] == 1."
@@ -46,8 +46,8 @@ class CrossEntropy(_Classification):
         score, label = shapes
         if len(score) != 2:
             super().check([score, () if label == score else label])
-        elif (label or (1,)) != score[:1]:
-            raise ShapeError("a sequence of scores is steps by classes, with one label for each step")
+        else:
+            check_steps(score, label)
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         # The convex backends have no form for a sequence.
@@ -58,7 +58,7 @@ class CrossEntropy(_Classification):
         if not score:
             return (labels < 0) | (labels > 1), f"{_BINARY} For more classes, give the model more outputs."
         if label != score:
-            return wrong_classes(labels, score[-1])
+            return wrong_classes(labels, score)
         wrong = (labels < 0).any(1) | (abs(labels.sum(1) - 1) > 1e-5)
         return wrong, (
             "A vector label holds class probabilities: none negative, and 1 in all. "
@@ -73,9 +73,9 @@ class CrossEntropy(_Classification):
                 return xp.nn.functional.binary_cross_entropy_with_logits(score, label, reduction="none")
             return softplus(-score) * label + softplus(score) * (1 - label)
         if score.ndim == 3:
-            steps = label.reshape(len(label), -1)
-            chosen = steps[..., None] == namespace(score).arange(score.shape[2], device=score.device)
-            return unless_nan(-(log_softmax(score) * chosen).sum(2), steps)
+            steps = flat(label)
+            losses = namespace(score).where(steps == IGNORED, 0, -picked(log_softmax(score), steps))
+            return unless_nan(losses, steps)
         return -(log_softmax(score) * _targets(score, label)).sum(1)
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
@@ -126,7 +126,7 @@ class Hinge(_Classification):
     name, ranks = "hinge_loss", True
 
     def wrong_labels(self, labels: Array, shapes: Sequence[Shape]) -> tuple[Array, str]:
-        return wrong_classes(labels, shapes[0][0]) if shapes[0] else ((labels != 0) & (labels != 1), _BINARY)
+        return wrong_classes(labels, shapes[0]) if shapes[0] else ((labels != 0) & (labels != 1), _BINARY)
 
     def value(self, score: Array, label: Array) -> Array:
         xp = namespace(score)
@@ -186,12 +186,17 @@ class KullbackLeibler(Atom):
     advice = "is not convex in the scores a and b, though its upper bound (a - b)**2 / 8 is"
 
     def check(self, shapes: Sequence[Shape]) -> None:
-        if shapes[0] != shapes[1] or len(shapes[0]) > 1:
-            raise ShapeError("it takes two scores, or two vectors of scores of one length")
+        if shapes[0] != shapes[1] or len(shapes[0]) > 2:
+            raise ShapeError(
+                "it takes two scores, two vectors of scores, or two sequences of those, of one shape"
+            )
 
     def value(self, a: Array, b: Array) -> Array:
         xp = namespace(a)
         log_p, log_q = _log_probabilities(a), _log_probabilities(b)
+        if a.ndim == 3:
+            # Steps by vocabulary fill the memory, and this form has a third of the temporaries of the one below.
+            return xp.clip((xp.exp(log_p) * (log_p - log_q)).sum(2), 0, None)
         gap = log_q - log_p
         # p log(p / q) - p + q: each class's part is nonnegative, so nothing cancels when a is near b.
         near = xp.exp(log_p) * (xp.expm1(xp.clip(gap, None, 1)) - gap)
@@ -204,7 +209,7 @@ class KullbackLeibler(Atom):
         return surprise - aligned(Entropy().value(a), p)[0]
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
-        return Curvature.CONVEX if facts[0].constant else Curvature.UNKNOWN
+        return Curvature.CONVEX if facts[0].constant and len(facts[0].shape) < 2 else Curvature.UNKNOWN
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         gap = facts[0].range - facts[1].range
@@ -219,15 +224,15 @@ class Entropy(Atom):
     name, elementwise, formula = "entropy_logits", False, "H({0})"
 
     def check(self, shapes: Sequence[Shape]) -> None:
-        if len(shapes[0]) > 1:
-            raise ShapeError("it takes one score or a vector of scores per row")
+        if len(shapes[0]) > 2:
+            raise ShapeError("it takes one score, a vector of scores, or a sequence of those, per row")
 
     def value(self, score: Array) -> Array:
         log_p = _log_probabilities(score)
-        return -(namespace(score).exp(log_p) * log_p).sum(1)
+        return -(namespace(score).exp(log_p) * log_p).sum(-1)
 
     def range(self, facts: Sequence[Facts]) -> Interval:
-        return Interval(0, math.log(max(facts[0].size, 2)))
+        return Interval(0, math.log(max((2, *facts[0].shape[-1:]))))
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
         # The gradient is -p_i (log p_i + H), whose 1-norm is at most 2 H. With one score it peaks at 0.2239.

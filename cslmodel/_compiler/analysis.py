@@ -1,7 +1,8 @@
 """Curvature, ranges and Lipschitz constants, from the atoms' own rules."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def observed_facts(binding: Binding, roots: Sequence[Node]) -> dict[Node, Facts]
         if each.distribution and not each.event and not isinstance(each.op, ops.Features):
             table = binding.tables[each.distribution]
             is_sparse = isinstance(each.op, ops.Column) and table.is_sparse(each.op.name)
-            small = not (is_sparse or (table.lazy and binding.shapes[each]))
+            small = not (is_sparse or (table.lazy and binding.shapes[each]) or binding.streamed([each]))
             ranges[each] = _range_of(binding.static(each)) if small else ANYTHING
     facts: dict[Node, Facts] = {}
     for each in walk(roots):
@@ -56,8 +57,23 @@ def population_facts(
         found = node_facts(binding.shapes, each, facts, scores_affine)
         if fixed and isinstance(each.op, ops.Parameter | ops.Weights | ops.Intercept):
             found = Facts(found.shape, found.curvature, _range_of(evaluator.values([each])[0]))
+        if not binding.varying.isdisjoint(each.args):
+            found = replace(found, range=_at_any_length(each, facts, binding.varying))
         facts[each] = found
     return facts
+
+
+def _at_any_length(node: Node, facts: Mapping[Node, Facts], varying: Collection[Node]) -> Interval:
+    """The range on rows of any length. An end that moves with the length, as that of a sum does, is infinite."""
+
+    def longer(arg: Node) -> Facts:
+        steps, *others = facts[arg].shape or (1,)
+        return replace(facts[arg], shape=(2 * steps, *others)) if arg in varying else facts[arg]
+
+    now, then = _range(node, [facts[arg] for arg in node.args]), _range(node, list(map(longer, node.args)))
+    return Interval(
+        now.low if now.low == then.low else -math.inf, now.high if now.high == then.high else math.inf
+    )
 
 
 def _range_of(value: object) -> Interval:

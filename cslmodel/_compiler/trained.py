@@ -14,7 +14,8 @@ from cslmodel._evaluation.fitting import bind_trained
 from cslmodel._language.constraints import Statement
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node
-from cslmodel._models.parameters import Parameters
+from cslmodel._language.operands import as_count
+from cslmodel._models.parameters import Parameters, initial, placed
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,21 @@ class Trained:
         """The same record, where these tables too have shaped the model."""
         return replace(self, fingerprints=tuple(dict.fromkeys([*self.fingerprints, *marks])))
 
+    def placed(self, roots: Sequence[Node], device: Any, batch_size: int | None) -> "Trained":
+        """The same record, with its modules and the roots' frozen ones on this device and in batches of this size."""
+        if device is None and batch_size is None:
+            return self
+        if device is not None:
+            from cslmodel._models.devices import available
+
+            available(device)
+        frozen = (each for each in owners(roots) if each.module is not None and not each.trainable)
+        others = {each.name: initial(each, 0, 0) for each in frozen if each.name not in self.parameters}
+        needed = {each.name for each in owners(roots)}
+        chosen = {name: each for name, each in {**self.parameters, **others}.items() if name in needed}
+        size = None if batch_size is None else as_count(batch_size, "batch_size")
+        return replace(self, parameters={**self.parameters, **placed(chosen, device, size)})
+
     def bind(self, roots: Sequence[Node], tables: Mapping[str, Table]) -> Binding:
         own = owners(self.statement.roots)
         for owner in owners(roots):
@@ -76,4 +92,4 @@ class Trained:
                     f"The solution has a model named {owner.name!r}, with other weights than this frozen one. "
                     "Give the frozen model its own name=."
                 )
-        return bind_trained(roots, tables, self.memory, self.parameters)
+        return bind_trained(roots, tables, self.memory, self.parameters, own)

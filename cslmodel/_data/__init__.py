@@ -9,6 +9,7 @@ from .features.splines import Splines
 from .fingerprints import FINGERPRINT, Fingerprint, fingerprint
 from .hashing import digest
 from .overlap import share_rows
+from .records import Records
 from .repeats import repeating_identifier, repeats
 from .table import Table, as_table, is_table
 
@@ -25,6 +26,7 @@ __all__ = [
     "Name",
     "NumericBlock",
     "RandomFourier",
+    "Records",
     "Splines",
     "Table",
     "as_table",

@@ -65,6 +65,8 @@ class Stored:
     """An array for each row, left in its memory map or data set until rows are asked for."""
 
     shape: tuple[int, ...]
+    #: A collate function makes it, so that `shape` is only that of the first row, and padding depends on the batch.
+    is_collated: bool = False
 
 
 Column: TypeAlias = Numbers | Levels | Sparse | Stored

@@ -25,7 +25,7 @@ def chosen_cells(table: Table, names: Iterable[Name]) -> dict[Name, int]:
     budget = max(FEWEST_CELLS, CELL_BUDGET // max(1, len(table)))
     readable = [name for name in sorted(set(names), key=str) if table.is_readable(name)]
     chosen = [readable[index] for index in spread(len(readable), min(budget, MOST_COLUMNS))]
-    widths = {name: math.prod(table.shape(name)) for name in chosen}
+    widths = {name: _width(table, name) for name in chosen}
     allowance = max(FEWEST_CELLS, budget // max(1, sum(width > 1 for width in widths.values())))
     # Any few cells of a sparse row are nearly all zeros, and all of them cost only those that are stored.
     return {
@@ -43,7 +43,9 @@ def spread(count: int, most: int) -> Array:
 
 def cell_values(table: Table, name: Name, cells: int) -> Array:
     """Read up to `cells` numbers of each row, as a matrix. An array on disk is read once, in pieces."""
-    width = math.prod(table.shape(name))
+    if table.is_collated(name):
+        return table.signatures(name)[:, None]
+    width = _width(table, name)
 
     def read(piece: Table) -> Array:
         values = piece.unchecked(name).reshape(len(piece), width)
@@ -98,7 +100,7 @@ def table_sha256(table: Table, columns: Iterable[Name]) -> str:
 
     def hashes(name: Name) -> Array:
         if table.is_readable(name):
-            width = math.prod(table.shape(name))
+            width = _width(table, name)
             return _column_hashes(table, name, width if table.is_sparse(name) else min(width, MOST_COLUMNS))
         printed = table.printed(name)
         return mix(_level_keys(printed) + np.uint64(text_hash(str(name)))).take(table.select(printed.codes))
@@ -128,10 +130,14 @@ def total(hashes: Array) -> int:
     return int(hashes.sum(dtype=np.uint64))
 
 
+def _width(table: Table, name: Name) -> int:
+    return 1 if table.is_collated(name) else math.prod(table.shape(name))
+
+
 def _column_hashes(table: Table, name: Name, cells: int) -> Array:
     column = table.column(name)
     if not isinstance(column, Levels):
-        places = spread(math.prod(table.shape(name)), cells)
+        places = spread(_width(table, name), cells)
         if isinstance(column, Sparse):
             return _sparse_hashes(name, table.select(column.matrix), places)
         return number_hashes(name, cell_values(table, name, cells), places)

@@ -73,7 +73,9 @@ def remember_rows(
 def share_rows(first: Table, second: Table, columns: Iterable[Name], *, independent: bool = False) -> bool:
     """Whether `second` has many rows of `first`, on the columns that both have. The count is exact."""
     names = [n for n in columns if all(t.is_readable(n) for t in (first, second))]
-    if not names or any(first.shape(name) != second.shape(name) for name in names):
+    if not names or any(
+        first.shape(name) != second.shape(name) and not first.is_collated(name) for name in names
+    ):
         return False
     exact = _view(first, names)
     for view in dict.fromkeys([exact, _rounded(first, exact)]):

@@ -3,6 +3,7 @@
 import copy
 import math
 import re
+import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -28,6 +29,7 @@ from .columns import (
     usual_dtype,
 )
 from .matching import merged
+from .records import ReadAhead, fetch, is_collated
 
 _ACCEPTED = (
     "a pandas or Polars data frame, an Arrow table, a dict of columns, or a map-style data set of dicts"
@@ -96,6 +98,17 @@ class Source:
         """Read some rows of a `Stored` column. `batch` lasts as long as the slice that asks."""
         return usual_dtype(np.asarray(self.data[name][rows]))
 
+    def read_ahead(self, batches: Sequence[Array], workers: int, key: Sequence[int]) -> None:
+        """Have worker processes fetch these batches, which will be read in this order, if fetching takes work."""
+
+    def shape_classes(self) -> Array | None:
+        """For each row a number, which rows share if they need no padding in one batch; None if all do."""
+        return None
+
+    def signatures(self, name: Name) -> Array:
+        """For each row of a collated column, a whole number that stands for its cells without any padding."""
+        raise NotImplementedError
+
     def _parse(self, name: Name) -> Column:
         values = self.data[name]
         if _is_mapped(values) and values.ndim > 1 and values.dtype.kind in "biuf":
@@ -113,7 +126,10 @@ class _Records(Source):
         (first,) = self._fetch([0])
         super().__init__(data, first, len(data), lazy=True)
         self._shapes = {name: _cell_shape(first[name]) for name in self.names}
+        self._is_collated = is_collated(data)
         self._scalars: dict[Name, list[Any]] = {}
+        self._row_shapes: list[tuple[tuple[int, ...], ...]] = []
+        self._ahead: ReadAhead | None = None
 
     def cells(self, name: Name, rows: slice) -> Sequence[Any] | Array:
         return ([None] * self.length if self._shapes[name] else self._scalar_cells(name))[rows]
@@ -124,28 +140,55 @@ class _Records(Source):
     def read(self, name: Name, rows: slice | Array, batch: dict[Hashable, Any]) -> Array:
         numbers = range(self.length)[rows] if isinstance(rows, slice) else rows.tolist()
         if "records" not in batch:  # one fetch for all columns, so that a random augmentation is shared
-            batch["records"] = self._fetch(numbers)
-        return stack(name, [record.get(name) for record in batch["records"]], numbers, self._shapes[name])
+            batch["records"] = (self._ahead and self._ahead.take(list(numbers))) or self._fetch(numbers)
+            _check_records(numbers, batch["records"])
+        shape = None if self._is_collated else self._shapes[name]
+        return stack(name, [record.get(name) for record in batch["records"]], numbers, shape)
+
+    def read_ahead(self, batches: Sequence[Array], workers: int, key: Sequence[int]) -> None:
+        self._ahead = ReadAhead(self.data, [each.tolist() for each in batches], workers, key)
+
+    def shape_classes(self) -> Array | None:
+        if not self._is_collated:
+            return None
+        self._survey()
+        numbers = {shapes: number for number, shapes in enumerate(sorted(set(self._row_shapes)))}
+        return np.array([numbers[each] for each in self._row_shapes]) if len(numbers) > 1 else None
+
+    def signatures(self, name: Name) -> Array:
+        return np.array(self._scalar_cells(name), np.float32)
 
     def _parse(self, name: Name) -> Column:
         if self._shapes[name]:
-            return Stored(self._shapes[name])
+            return Stored(self._shapes[name], self._is_collated)
         return parse(name, self._scalar_cells(name))
 
     def _scalar_cells(self, name: Name) -> list[Any]:
-        if not self._scalars:
-            scalars: dict[Name, list[Any]] = {key: [] for key in self.names if not self._shapes[key]}
-            for row in range(self.length):
-                (record,) = self._fetch([row])
-                for key, cells in scalars.items():
-                    cell = record.get(key)  # a tensor's scalar may be a view that keeps a whole row alive
-                    cells.append(as_array(cell)[()] if is_instance(cell, "torch", "Tensor") else cell)
-            self._scalars = scalars
+        self._survey()
         return self._scalars[name]
+
+    def _survey(self) -> None:
+        """Read every row alone, once: for its single values, and the shapes and signatures of collated arrays."""
+        if self._scalars:
+            return
+        singles = [key for key in self.names if not self._shapes[key]]
+        collated = [key for key in self.names if self._shapes[key] and self._is_collated]
+        scalars: dict[Name, list[Any]] = {key: [] for key in (*singles, *collated)}
+        shapes = []
+        for row in range(self.length):
+            (record,) = self._fetch([row])
+            for key in singles:
+                cell = record.get(key)  # a tensor's scalar may be a view that keeps a whole row alive
+                scalars[key].append(as_array(cell)[()] if is_instance(cell, "torch", "Tensor") else cell)
+            arrays = [stack(key, [record.get(key)], [row]) for key in collated]
+            for key, array in zip(collated, arrays, strict=True):
+                scalars[key].append(_signature(array))
+            shapes.append(tuple(each.shape for each in arrays))
+        self._scalars, self._row_shapes = scalars, shapes
 
     def _fetch(self, rows: Sequence[int]) -> list[Mapping[Any, Any]]:
         try:
-            records = [self.data[row] for row in rows]
+            records = fetch(self.data, rows)
         except (KeyError, IndexError) as error:
             raise DataError(
                 f"the {type(self.data).__name__} has length {len(self.data):,}, but reading a row raised "
@@ -249,8 +292,15 @@ def _check_records(rows: Sequence[int], records: Sequence[Any]) -> None:
         if not isinstance(record, Mapping):
             raise DataError(
                 f"row {row:,} of the data set is {kind_of(record)}, but columns go by name. "
-                "Return a dict for each row, such as {'image': image, 'label': label}."
+                "Return a dict for each row, such as {'image': image, 'label': label}, or name a tuple's parts, "
+                "as in Records(dataset, names=['image', 'label'])."
             )
+
+
+def _signature(cells: Array) -> float:
+    """A checksum of 29 bits, as a whole number that float32 holds exactly. Saved fingerprints rest on it."""
+    bits = zlib.crc32(cells.astype("<f4").tobytes())
+    return float((1 << 23 | bits % (1 << 23)) << (bits >> 26))
 
 
 def _cell_shape(cell: Any) -> tuple[int, ...]:

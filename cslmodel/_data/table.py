@@ -175,6 +175,23 @@ class Table:
             return iter([self])
         return map(self.take, chunks(len(self), max(_ROW_OVERHEAD, self._source.row_cells()), READ_CELLS))
 
+    def shape_classes(self) -> Array | None:
+        """For each row a number, which rows share if they need no padding in one batch; None if all do."""
+        classes = self.root.remember("shape classes", self._source.shape_classes)
+        return None if classes is None else self.select(classes)
+
+    def is_collated(self, name: Name) -> bool:
+        """Whether a collate function makes this column's arrays."""
+        return isinstance(column := self.column(name), Stored) and column.is_collated
+
+    def signatures(self, name: Name) -> Array:
+        return self.select(self._source.signatures(name))
+
+    def read_ahead(self, batches: Sequence[slice | Array], workers: int, key: Sequence[int] = ()) -> None:
+        """Have worker processes fetch these rows of a data set, which `take` will ask for in this order."""
+        if workers and batches:
+            self._source.read_ahead([np.asarray(self.take(each)._rows) for each in batches], workers, key)
+
     def column(self, name: Name) -> Column:
         """The parsed but unchecked column, with all the source's rows."""
         if name not in self._source.name_set:

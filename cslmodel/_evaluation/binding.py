@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from cslmodel._atoms import MatMul, Shape
+from cslmodel._atoms import Atom, MatMul, Shape
 from cslmodel._atoms.arrays import Array
 from cslmodel._data import Encoder, Table
 from cslmodel._language import ops
+from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, walk
 from cslmodel._models.parameters import Parameters
 
 from .census import Census
 from .inputs import Inputs
 from .numpy_values import Scope
+from .passes import Rows, Team, assembled, calls_module, is_bulky
 from .values import Value, dense, operands, take
 
 #: A level, or a tuple of levels for several keys.
@@ -90,11 +92,14 @@ class Binding:
     #: The groups of every grouped node.
     groups: Mapping[Node, tuple[Group, ...]] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
+    #: The nodes whose shape differs from row to row. `shapes` has that of one batch.
+    varying: frozenset[Node] = frozenset()
+    team: Team = field(default_factory=Team)
 
     def on(self, tables: Mapping[str, Table]) -> Binding:
         """The same encoders and groups on other rows, such as a batch. Empty and unknown groups pass."""
         spelled = {name: table.spelled(self.memory.levels) for name, table in tables.items()}
-        return replace(self, tables={**self.tables, **spelled}, cache={})
+        return replace(self, tables={**self.tables, **spelled}, cache={}, team=Team())
 
     def scope(self, table: Table | None, parameters: Parameters, rng: np.random.Generator) -> Scope:
         return Scope(table, parameters, self.memory.encoders, self.memory.levels, rng, self.memory.inputs)
@@ -106,17 +111,13 @@ class Binding:
             return self._compute(nodes, self.tables[name].take(rows), {})
         if missing := [each for each in nodes if each not in self.cache]:
             table = None if name is None else self.tables[name]
-            if table is not None and table.lazy:
-                parts = [self._compute(missing, table.take(chunk), {}) for chunk in self.chunks(missing)]
-                values = [
-                    np.concatenate([dense(part[index]) for part in parts])
-                    if each.distribution
-                    else parts[0][index]
-                    for index, each in enumerate(missing)
-                ]
-            else:
-                values = self._compute(missing, table, self.cache)
-            self.cache.update(zip(missing, values, strict=True))
+            is_lazy = table is not None and table.lazy
+            pieced = [each for each in missing if each.distribution and (is_lazy or self.streamed([each]))]
+            if table is not None and pieced:
+                parts = [(rows, self._compute(pieced, table.take(rows), {})) for rows in self.chunks(pieced)]
+                for index, each in enumerate(pieced):
+                    self.cache[each] = assembled([(rows, dense(values[index])) for rows, values in parts])
+            self.cache.update(zip(missing, self._compute(missing, table, self.cache), strict=True))
         return [
             self.cache[each] if rows is None or not each.distribution else take(self.cache[each], rows)
             for each in nodes
@@ -125,13 +126,41 @@ class Binding:
     def static(self, of: Node) -> Value:
         return self.inputs([of])[0]
 
-    def chunks(self, nodes: Sequence[Node]) -> Iterator[slice]:
-        """Slices of the nodes' table that are small enough to evaluate them on."""
+    def streamed(self, nodes: Sequence[Node]) -> set[Node]:
+        """The static nodes that follow from a frozen module's bulky output, and so are computed with each batch."""
+        found: set[Node] = set()
+        for each in walk(nodes):
+            is_source = calls_module(each) and is_bulky(self.shapes.get(each, ()))
+            follows = isinstance(each.op, Atom | ops.Apply | ops.Call) and not found.isdisjoint(each.args)
+            if each.static and (is_source or follows):
+                found.add(each)
+        return found
+
+    def chunks(self, nodes: Sequence[Node], parameters: Parameters | None = None) -> Iterator[Rows]:
+        """Parts of the nodes' table that are small enough to evaluate them on.
+
+        Rows of different lengths go into different parts. None is then padded, so no value depends on the batch.
+        """
         table = self.tables[next(each.distribution for each in nodes if each.distribution)]
-        reached = walk(nodes, lambda each: operands(each) if table.lazy or not each.static else ())
+        streamed = self.streamed(nodes)
+        reached = walk(
+            nodes, lambda each: operands(each) if table.lazy or not each.static or each in streamed else ()
+        )
         cells = sum(self._cells(each, table) for each in reached if each.distribution)
-        size = max(64, min(_CHUNK_CELLS // max(cells, 1), 4096 if table.lazy else 1 << 17))
-        return (slice(start, min(start + size, len(table))) for start in range(0, len(table), size))
+        calls = list(filter(calls_module, reached))
+        has_bulk = any(is_bulky(self.shapes.get(each, ())) for each in calls)
+        size = max(1 if has_bulk else 64, min(_CHUNK_CELLS // max(cells, 1), 4096 if table.lazy else 1 << 17))
+        if has_bulk or table.lazy:
+            named = ((parameters or self.parameters)[each.name] for each in owners(calls))
+            size = min(filter(None, (getattr(each, "batch_size", None) for each in named)), default=size)
+        if calls:
+            size = min(size, math.ceil(len(table) / self.team.size))
+        if self.varying.isdisjoint(reached) or (classes := table.shape_classes()) is None:
+            return (slice(start, min(start + size, len(table))) for start in range(0, len(table), size))
+        alike = np.split(
+            order := np.argsort(classes, kind="stable"), np.flatnonzero(np.diff(classes[order])) + 1
+        )
+        return (rows[start : start + size] for rows in alike for start in range(0, len(rows), size))
 
     def _cells(self, of: Node, table: Table) -> int:
         if self._is_sparse(of, table) and not table.lazy:

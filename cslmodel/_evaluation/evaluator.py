@@ -1,11 +1,13 @@
 """The exact value of any expression on whole tables, in bounded memory."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cslmodel._atoms.arrays import Array, aligned, flat
+from cslmodel._data import Table
 from cslmodel._errors import DataError
 from cslmodel._language import ops
 from cslmodel._language.conditions import split_condition
@@ -16,6 +18,7 @@ from cslmodel._models.parameters import Parameters
 
 from .binding import Binding
 from .groups import members, rows_of_groups
+from .passes import KEPT_WIDTH, Kept, Rows, assembled, calls_module
 from .values import dense, floats, operands, static_inputs
 
 #: Sets noise apart from the data of a user who made it with the same seed.
@@ -87,38 +90,58 @@ class Evaluator:
 
     def rows(self, nodes: Sequence[Node]) -> list[Array]:
         """Evaluate per-row nodes of one distribution, each of shape (rows, ...), in one pass."""
-        parts = [values for _, values in self.chunks(nodes)]
-        return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+        return _assembled(list(self.chunks(nodes)))
 
-    def chunks(self, nodes: Sequence[Node]) -> Iterator[tuple[slice, list[Array]]]:
-        """Evaluate per-row nodes of one distribution, a slice of the rows at a time."""
-        table = self.binding.tables[next(each.distribution for each in nodes if each.distribution)]
-        inputs = static_inputs(nodes)
+    def chunks(self, nodes: Sequence[Node]) -> Iterator[tuple[Rows, list[Array]]]:
+        """Evaluate per-row nodes of one distribution, a part of the rows at a time.
+
+        A few numbers a row from a slow model are kept for the next evaluator, and the team shares that pass.
+        """
+        binding, team = self.binding, self.binding.team
+        table = binding.tables[next(each.distribution for each in nodes if each.distribution)]
+        parts = list(binding.chunks(nodes, self.parameters))
+        calls = [each for each in walk(nodes, operands) if self._is_slow(each)]
+        if not calls or not all(map(self._can_keep, nodes)):
+            yield from self._stream(table, nodes, parts, {})
+            return
+        # A data set may augment its arrays at random, so a score belongs with the rest of its own reading.
+        scores = [each for each in calls if not (table.lazy or each.static) and self._can_keep(each)]
+        wanted, kept = list(dict.fromkeys([*nodes, *scores])), binding.cache.setdefault(Kept, Kept())
+        known = kept.find(wanted, self.parameters)
+        if any(team.gather(any(each not in known for each in nodes))):
+            own = parts[team.rank :: team.size]
+            pieces = team.joined(lambda: list(self._stream(table, wanted, own, known)))
+            known = dict(zip(wanted, _assembled(pieces), strict=True))
+            for each, values in known.items():
+                kept.add(each, self.parameters, values)
+        yield slice(0, len(table)), [known[each] for each in nodes]
+
+    def _is_slow(self, node: Node) -> bool:
+        if isinstance(node.op, ops.WorstCase):
+            return any(map(calls_module, walk([node])))
+        if isinstance(node.op, ops.Call) and not node.static and self.parameters[node.op.model.name].is_slow:
+            return True
+        return calls_module(node)
+
+    def _can_keep(self, node: Node) -> bool:
+        is_narrow = math.prod(self.binding.shapes.get(node, ())) <= KEPT_WIDTH
+        return is_narrow and not (node.random or node.perturbed or node in self.binding.varying)
+
+    def _stream(
+        self, table: Table, nodes: Sequence[Node], parts: Sequence[Rows], whole: Mapping[Node, Array]
+    ) -> Iterator[tuple[Rows, list[Array]]]:
+        """`whole` has some nodes' values in every row."""
+        binding = self.binding
+        inputs = static_inputs(nodes, whole, binding.streamed(nodes))
         reached = walk(nodes, lambda each: operands(each) if each.distribution and not each.static else ())
         shared = [each for each in reached if each.distribution is None and not each.static]
         known = dict(zip(shared, self.values(shared), strict=True))
-        kept = {each: self._kept_scores(each) for each in reached if self._is_slow(each) and not table.lazy}
-        for rows in self.binding.chunks(nodes):
-            known.update(zip(inputs, self.binding.inputs(inputs, rows), strict=True))
-            known.update((call, scores[rows]) for call, scores in kept.items())
-            values = self.binding.scope(table.take(rows), self.parameters, self._rng).run(nodes, known)
-            length = rows.stop - rows.start
-            yield rows, [np.broadcast_to(value, (length, *value.shape[1:])) for value in map(dense, values)]
-
-    def _is_slow(self, node: Node) -> bool:
-        if isinstance(node.op, ops.Call) and not node.static and node.args[0].static:
-            return self.parameters[node.op.model.name].is_slow
-        return False
-
-    def _kept_scores(self, call: Node) -> Array:
-        """A slow model's scores on the whole table. The binding keeps those of the last values that it saw."""
-        assert isinstance(call.op, ops.Call)
-        binding, model, key = self.binding, self.parameters[call.op.model.name], ("scores", call)
-        if key not in binding.cache or binding.cache[key][0] is not model:
-            scope = binding.scope(None, self.parameters, self._rng)
-            parts = [scope.step(call, binding.inputs(call.args, rows)) for rows in binding.chunks([call])]
-            binding.cache[key] = model, np.concatenate(parts)
-        return binding.cache[key][1]
+        table.read_ahead(parts, binding.team.workers * any(map(binding.shapes.get, walk(inputs))))
+        for rows in parts:
+            known.update(zip(inputs, binding.inputs(inputs, rows), strict=True))
+            known.update((each, values[rows]) for each, values in whole.items())
+            values = binding.scope(part := table.take(rows), self.parameters, self._rng).run(nodes, known)
+            yield rows, [np.broadcast_to(each, (len(part), *each.shape[1:])) for each in map(dense, values)]
 
     def summarise(self, means: Sequence[Node]) -> None:
         """Compute the means not yet known, with one pass over each table."""
@@ -137,6 +160,11 @@ class Evaluator:
                 self.summaries.update(zip(wanted, (total.summary() for total in sums), strict=True))
 
 
+def _assembled(pieces: Sequence[tuple[Rows, list[Array]]]) -> list[Array]:
+    count = len(pieces[0][1])
+    return [assembled([(rows, values[index]) for rows, values in pieces]) for index in range(count)]
+
+
 class _Sums:
     def __init__(self, binding: Binding, of: Node) -> None:
         value, condition, _ = mean_parts(of)
@@ -148,7 +176,7 @@ class _Sums:
         self.total, self.size = np.zeros(self.shape), np.zeros(self.shape)
         self.least, self.most = np.inf, -np.inf
 
-    def add(self, rows: slice, values: Array, moving: Array | None = None) -> None:
+    def add(self, rows: Rows, values: Array, moving: Array | None = None) -> None:
         if values.dtype == object:
             raise DataError(f"{describe(self.reads[0])} is text, which has no mean. Compare it with a level.")
         values = np.asarray(values, dtype=np.float64)

@@ -1,7 +1,7 @@
 """Binding tables to a graph: the schema first, then encoders, shapes, starting values and groups."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from cslmodel._language import ops
 from cslmodel._language.distributions import Distribution, declarations
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node, distributions, find, mean_parts, walk
+from cslmodel._language.owners import Owner
 from cslmodel._language.printing.text import describe, encoding_text
 from cslmodel._language.row_statistics import Auc, OverRows
 from cslmodel._models.parameters import Parameters, initial
@@ -123,9 +124,16 @@ def _bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int
 
 
 def bind_trained(
-    roots: Sequence[Node], tables: Mapping[str, Table], memory: Memory, parameters: Parameters
+    roots: Sequence[Node],
+    tables: Mapping[str, Table],
+    memory: Memory,
+    parameters: Parameters,
+    own: Collection[Owner] = (),
 ) -> Binding:
-    """Read new tables as the training tables were read. Models and variables are matched by name."""
+    """Read new tables as the training tables were read. Models and variables are matched by name.
+
+    The values are known to be those of the models in `own`, whatever the user has since done to their modules.
+    """
     for each in find(roots, ops.Features):
         if isinstance(each.op, ops.Features) and each.op.encoding not in memory.encoders:
             fitted = "; ".join(map(encoding_text, memory.encoders)) or "none"
@@ -140,7 +148,7 @@ def bind_trained(
             raise ModelingError(
                 f"The solution has no values for {owner.name!r}. {suggestion(owner.name, parameters)}"
             )
-        if not owner.fits(parameters[owner.name]):
+        if owner not in own and not owner.fits(parameters[owner.name]):
             raise ModelingError(
                 f"The solution's {owner.name!r} has another architecture or shape than this one. "
                 "Use the model that was in the problem, or give a new frozen model its own name."
@@ -156,9 +164,25 @@ def extended(binding: Binding, roots: Sequence[Node], seed: int = 0) -> Binding:
     """The binding with shapes and groups for these nodes too, and starting values for any new parameters."""
     shapes, parameters = _probe(binding, roots, seed)
     binding = replace(binding, shapes={**binding.shapes, **shapes}, parameters=parameters)
+    binding = replace(binding, varying=binding.varying | _varying(binding, roots))
     check_reductions(binding, roots)
     check_label_domains(binding, roots)
     return replace(binding, groups={**binding.groups, **find_groups(binding, roots)})
+
+
+def _varying(binding: Binding, roots: Sequence[Node]) -> set[Node]:
+    """Find the nodes whose shape follows a row's length, by trying the shortest rows and the longest."""
+    found: set[Node] = set()
+    for name, table in binding.tables.items():
+        for row in () if (classes := table.shape_classes()) is None else (classes.argmin(), classes.argmax()):
+            shapes = _probe(binding.on({name: table.take([row, row])}), roots, 0)[0]
+            found.update(each for each, shape in shapes.items() if shape != binding.shapes[each])
+    if spoilt := next((each for each in find(roots, ops.Mean) if each.args[0] in found), None):
+        raise ModelingError(
+            f"{describe(spoilt.args[0])} differs in length from row to row, so it has no mean. Reduce it to a number "
+            "for each row first, as in sum(mask * value) / sum(mask)."
+        )
+    return found
 
 
 def _check_schema(roots: Sequence[Node], tables: Mapping[str, Table]) -> None:
@@ -215,7 +239,7 @@ def _probe(binding: Binding, roots: Sequence[Node], seed: int) -> tuple[dict[Nod
         else:
             scope = scopes[each.distribution] if each.distribution else population
             with np.errstate(all="ignore"):
-                values[each] = scope.step(each, args)
+                values[each] = scope.advance(each, args)
                 if isinstance(op, ops.Apply) and each.distribution:
                     fewer = [
                         dense(v)[:2] if arg.distribution else v

@@ -1,6 +1,7 @@
 """The exact value of one node from the values of its operands, in NumPy and float64.
 
-Every value has a leading axis: the rows of a table, the groups of a `.by`, or length 1.
+Every value has a leading axis: the rows of a table, the groups of a `.by`, or length 1. A module's bulky output
+stays a tensor on its device until atoms have reduced it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +22,8 @@ from cslmodel._models.parameters import Parameters
 from cslmodel._models.protocol import Fitted
 
 from .inputs import Inputs
-from .values import Value, dense, floats, operands, shape_of
+from .passes import is_bulky
+from .values import Value, dense, floats, is_tensor, on_host, operands, shape_of
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,18 @@ class Scope:
         with np.errstate(all="ignore"):
             for each in walk(roots, lambda other: () if other in known else operands(other)):
                 if each not in known:
-                    values[each] = self.step(each, [values[operand] for operand in operands(each)])
-        return [values[root] for root in roots]
+                    values[each] = self.advance(each, [values[operand] for operand in operands(each)])
+        return [on_host(values[root]) for root in roots]
 
     def step(self, of: Node, args: Sequence[Value]) -> Value:
+        return on_host(self.advance(of, args))
+
+    def advance(self, of: Node, args: Sequence[Value]) -> Value:
+        """A step that takes and gives bulky values as tensors."""
+        value = self._value(of, args if isinstance(of.op, atoms.Atom) else list(map(on_host, args)))
+        return value if is_tensor(value) and is_bulky(shape_of(value)) else on_host(value)
+
+    def _value(self, of: Node, args: Sequence[Value]) -> Value:
         op = of.op
         if isinstance(op, ops.Reads | ops.IsIn | ops.Codes):
             assert self.table is not None
@@ -64,7 +74,8 @@ class Scope:
                 return np.asarray(self.parameters[variable.name], dtype=np.float64)[None]
             case ops.Call(model):
                 fitted = self.parameters[model.name]
-                inputs = [dense(arg) for arg in args] if model.user_code else [_matrix(of, fitted, args[0])]
+                is_ours = not model.user_code
+                inputs = [_matrix(of, fitted, args[0])] if is_ours else list(map(self._input, of.args, args))
                 return squeezed(fitted.scores(inputs, of, self.rng))
             case ops.Weights(model):
                 return squeezed(self.parameters[model.name].weight_array()[None])
@@ -81,6 +92,12 @@ class Scope:
         from .torch_steps import exact_step
 
         return exact_step(of, [dense(arg) for arg in args], self)
+
+    def _input(self, source: Node, value: Value) -> Value:
+        """A user's module's input. A sequence that happens to have one step keeps its axis."""
+        value, op = dense(value), source.op
+        is_sequence = isinstance(op, ops.Column) and self.table and self.table.is_collated(op.name)
+        return value[:, None] if is_sequence and value.ndim == 1 else value
 
     def _read(self, of: Node, args: Sequence[Value], table: Table) -> Value:
         match op := of.op:
@@ -200,6 +217,12 @@ def _atom(of: Node, op: atoms.Atom, args: Sequence[Value]) -> Array:
         and not of.args[1].distribution
     ):
         return squeezed(args[0] @ args[1][0])
+    if any(map(is_tensor, args)):
+        from .torch_steps import exact_atom
+
+        if op.label is not None:
+            check_labels(of, floats(on_host(args[op.label])), shapes)
+        return exact_atom(op, [dense(arg) for arg in args])
     # Picking and joining keep whole numbers whole, for the sake of embeddings.
     values = [dense(arg) if op.rearranges else floats(arg) for arg in args]
     if isinstance(op, atoms.Compare):

@@ -1,7 +1,7 @@
 """Nodes as torch tensors on a batch, with gradients. Nothing here waits for the device."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -60,7 +60,7 @@ class Interpreter:
         roots: Sequence[Node],
         encoders: Mapping[ops.Encoding, Encoder],
         given: Sequence[Node] = (),
-        computed: Sequence[Node] = (),
+        computed: Collection[Node] = (),
     ) -> None:
         self.encoders = encoders
         stops = set(given)
@@ -137,11 +137,13 @@ class Interpreter:
             return op(*args, temperature=setting.temperature(of, _margin(op, args)) if op.step else 1.0)
         match op:
             case ops.Parameter(variable):
-                return next(setting.modules[variable.name].parameters()).to(dtype)[None]
+                return _brought(next(setting.modules[variable.name].parameters()), setting)[None]
             case ops.Weights(model):
-                return squeezed(weights_of(setting.modules[model.name], linear=model.linear).to(dtype)[None])
+                return squeezed(
+                    _brought(weights_of(setting.modules[model.name], linear=model.linear), setting)[None]
+                )
             case ops.Intercept(model):
-                return squeezed(list(setting.modules[model.name].parameters())[1].to(dtype)[None])
+                return squeezed(_brought(list(setting.modules[model.name].parameters())[1], setting)[None])
             case ops.Noise(distribution, shape):
                 size = (setting.rows[distribution], *shape)
                 return torch.randn(size, generator=setting.generator, dtype=dtype, device=setting.device)
@@ -202,6 +204,11 @@ class Interpreter:
         return exact[body], smooth[body]
 
 
+def _brought(value: Tensor, setting: Setting) -> Tensor:
+    """A model's tensor where the statistics are, which is elsewhere if its device has no float64."""
+    return value.to(setting.device).to(setting.dtype)
+
+
 def _is_call(of: Node) -> bool:
     return isinstance(of.op, ops.Call)
 
@@ -225,21 +232,21 @@ def _calls(calls: Sequence[Node], values: Mapping[Node, Tensor], setting: Settin
                 ]
             )
         scores = torch_calls.call_together(group[0], setting.modules[group[0].op.model.name], batches)
-        found.update(zip(group, (score.to(setting.dtype) for score in scores), strict=True))
+        found.update(zip(group, (_brought(score, setting) for score in scores), strict=True))
     return found
 
 
 def _margin(op: atoms.Atom, args: Sequence[Tensor]) -> Tensor:
     if isinstance(op, atoms.Compare):
         return torch.sub(*aligned(*args))
-    return args[0] - args[0].mean(1, keepdim=True)
+    return args[0] - args[0].mean(-1, keepdim=True)
 
 
 def _attack_width(step: Node, margin: Tensor) -> Tensor:
     """Each row's own distance from the decision, so that no surrogate saturates, however large the scores are."""
     margin = margin.detach()
     if not isinstance(step.op, atoms.Compare):
-        margin = margin.topk(2, dim=1).values.diff(dim=1)
+        margin = margin.topk(2, dim=-1).values.diff(dim=-1)
     return margin.abs().clamp(min=1e-6)
 
 

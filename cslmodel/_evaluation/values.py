@@ -1,6 +1,6 @@
 """What NumPy's and torch's evaluation share: a node's operands, and the forms that a value takes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from cslmodel._atoms.arrays import Array, squeezed
 from cslmodel._data import Design
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
+from cslmodel._models.protocol import as_array
 
-Value = Any  # an array, or a `Design` for features
+Value = Any  # an array, a `Design` for features, or a tensor for a module's bulky output
 
 
 def operands(of: Node) -> Sequence[Node]:
@@ -25,11 +26,17 @@ def operands(of: Node) -> Sequence[Node]:
     return of.args
 
 
-def static_inputs(roots: Sequence[Node], given: Sequence[Node] = ()) -> list[Node]:
-    """The largest parts of the roots that the data alone decide."""
+def static_inputs(
+    roots: Sequence[Node], given: Collection[Node] = (), computed: Collection[Node] = ()
+) -> list[Node]:
+    """The largest parts of the roots that the data alone decide, other than those that are `computed` from theirs."""
     stops = set(given)
-    reached = walk(roots, lambda each: () if each.static or each in stops else operands(each))
-    return [each for each in reached if each.static and each not in stops]
+
+    def is_input(node: Node) -> bool:
+        return node.static and node not in computed and node not in stops
+
+    reached = walk(roots, lambda each: () if is_input(each) or each in stops else operands(each))
+    return list(filter(is_input, reached))
 
 
 def shape_of(value: Value) -> tuple[int, ...]:
@@ -42,6 +49,14 @@ def take(value: Value, rows: slice | Array) -> Value:
 
 def dense(value: Value) -> Array:
     return squeezed(value.dense()) if isinstance(value, Design) else value
+
+
+def is_tensor(value: Value) -> bool:
+    return hasattr(value, "is_cuda")
+
+
+def on_host(value: Value) -> Value:
+    return as_array(value) if is_tensor(value) else value
 
 
 def floats(value: Value) -> Array:

@@ -93,7 +93,10 @@ def relu(e: Operand) -> Expr:
 
 
 def argmax(e: Operand) -> Expr:
-    """The class with the largest score. `argmax(scores) != label` is the event of a multiclass error."""
+    """The class with the largest score. `argmax(scores) != label` is the event of a multiclass error.
+
+    Scores of shape (steps, classes) give a class for each step.
+    """
     inner = as_node(e)
     return Expr(nodes.node(atoms.Argmax(), inner.args[0] if isinstance(inner.op, atoms.Softmax) else inner))
 

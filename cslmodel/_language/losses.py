@@ -39,7 +39,8 @@ def cross_entropy(score: Operand, label: Operand, *, multilabel: bool = False) -
 
     For one score the label is an event or a probability. For a vector of scores it is a class number, as from
     `.codes(levels)`, or a vector of probabilities. A sequence, such as an episode or a sentence, has scores of
-    shape (steps, classes) and a class number for each step, and gets a loss for each step.
+    shape (steps, classes) and a class number for each step, and gets a loss for each step. A step whose label
+    is -100 has a loss of 0.
 
     With `multilabel`, each score is binary and has a label of its own, and the loss is their sum.
 
@@ -86,12 +87,12 @@ def tweedie_loss(
 
 
 def kl_logits(a: Operand, b: Operand) -> Expr:
-    """KL(p_a || p_b), between the distributions that two scores stand for."""
+    """KL(p_a || p_b), between the distributions that two scores stand for; of two sequences, at each step."""
     _scores("kl_logits", a, b)
     return call(atoms.KullbackLeibler(), a, b)
 
 
 def entropy_logits(score: Operand) -> Expr:
-    """The entropy of the distribution that a score stands for, in nats."""
+    """The entropy of the distribution that a score stands for, in nats; of a sequence, at each step."""
     _scores("entropy_logits", score)
     return call(atoms.Entropy(), score)

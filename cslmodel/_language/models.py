@@ -24,6 +24,9 @@ class Predictor(Owner):
 
     def __call__(self, *inputs: Expr) -> Expr:
         """The model's raw scores for each row. A model of our own joins several inputs into one."""
+        return self._called(ops.Call(self), inputs)
+
+    def _called(self, call: ops.Call, inputs: Iterable[Expr]) -> Expr:
         args = [as_node(each) for each in inputs]
         if all(arg.distribution is None for arg in args):
             raise ModelingError(
@@ -31,7 +34,7 @@ class Predictor(Owner):
             )
         if len(args) > 1 and not self.user_code:
             args = [node(Concat(), *args)]
-        return Expr(node(ops.Call(self), *args))
+        return Expr(node(call, *args))
 
     @property
     def weights(self) -> Expr:

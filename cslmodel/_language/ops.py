@@ -157,8 +157,12 @@ class OfModel(Op):
     model: Predictor
 
 
+@dataclass(frozen=True)
 class Call(OfModel):
-    pass
+    #: The names by which the last arguments are passed.
+    keywords: tuple[str, ...] = ()
+    #: Further keywords, with plain values that the module gets as they are.
+    options: tuple[tuple[str, Level | None], ...] = ()
 
 
 class Weights(OfModel):

@@ -246,7 +246,7 @@ class EstimatorValues(Fitted):
     def state(self) -> list[Array]:
         return [np.frombuffer(bytes.fromhex(self.estimator.digest), np.uint8)]
 
-    def without_code(self, name: str) -> SavedEstimator:
+    def without_code(self, name: str, *, frozen_weights: bool = True) -> SavedEstimator:
         assert self.specimen is not None
         return SavedEstimator(name, self.estimator.title, self.estimator.digest, self.specimen, self.probe())
 

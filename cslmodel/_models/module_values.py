@@ -1,17 +1,17 @@
-"""The values of a `Model`: a module in memory, or what a file holds of one. Every copy of a module is made here."""
+"""The values of a `Model`: a module in memory, or what a file holds of one."""
 
 from __future__ import annotations
 
-import copy
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
-from cslmodel._codecs import ARRAY, PLAIN, TEXT, Refusal, choice, mapping, record
+from cslmodel._codecs import ARRAY, PLAIN, SIZE, TEXT, Refusal, choice, mapping, record
 from cslmodel._errors import ModelingError, listing, warn
 from cslmodel._language.models import Predictor
 from cslmodel._language.nodes import Node
@@ -33,20 +33,64 @@ TENSOR_TYPES = {
 }
 
 
+#: A module of more parameters is large: a pass of it over a table costs too much to be made lightly.
+_LARGE = 1_000_000
+#: Rows that are scored at once where the user has named no number: by a small module, and by a large one.
+_BATCH, _LARGE_BATCH = 1024, 32
+
+
 @dataclass(frozen=True, eq=False)
 class ModuleValues(Fitted):
-    """A module in evaluation mode, which nothing trains."""
+    """A module of our own, in evaluation mode, which nothing trains. It is scored on its own device."""
 
     module: torch.nn.Module
+    batch_size: int | None = None
+    trainable: bool = True
+    #: The parameters that are frozen, and still as the user gave them; and a token for that gift.
+    given: frozenset[str] = frozenset()
+    origin: object = field(default_factory=object)
+
+    @classmethod
+    def of(cls, module: torch.nn.Module, *, trainable: bool = True) -> Self:
+        from .copies import copied
+
+        own = copied(module, frozen=not trainable).eval()
+        weights = _weights(own)
+        given = {name for name, each in weights.items() if not each.requires_grad}
+        # Adapters on a frozen base start at random, so building the module again would not bring them back.
+        if not trainable and 2 * sum(weights[name].numel() for name in given) < _count(weights.values()):
+            given = set(weights)
+        return cls(own, None, trainable, frozenset(given))
 
     @property
     def bits(self) -> int:
         return 8 * min((each.element_size() for each in self.module.parameters()), default=8)
 
+    @property
+    def is_large(self) -> bool:
+        return _count(_weights(self.module).values()) > _LARGE
+
+    @cached_property
+    def identity(self) -> Hashable:
+        from .copies import digest
+        from .devices import device_of
+
+        own = [each for name, each in _state(self.module).items() if name not in self.given]
+        digests = tuple(digest(each) if hasattr(each, "to_dense") else repr(each) for each in own)
+        return self.origin, self.given, digests, device_of(self.module), self.batch_size
+
     def scores(self, inputs: Sequence[Any], call: Node, rng: np.random.Generator) -> Array:
         from .torch_calls import exact_scores
 
-        return exact_scores(call, self.module, inputs, rng)
+        rows = self.batch_size or (_LARGE_BATCH if self.is_large else _BATCH)
+        return exact_scores(call, self.module, inputs, rng, rows)
+
+    def placed(self, device: Any, batch_size: int | None) -> Self:
+        from .devices import available, device_of
+
+        stays = device is None or available(device) == device_of(self.module)
+        module = self.module if stays else self._copy(self.module).to(device)
+        return replace(self, module=module, batch_size=batch_size or self.batch_size)
 
     def weight_array(self) -> Array:
         from .torch_modules import weights_of
@@ -59,31 +103,41 @@ class ModuleValues(Fitted):
 
     def to_module(self, dtype: torch.dtype, device: torch.device | str) -> torch.nn.Module:
         """A copy, which keeps the module's own dtype."""
-        return copied(self.module).to(device)
+        return self._copy(self.module).to(device)
 
     def from_module(self, module: torch.nn.Module) -> Self:
-        own = copied(module).cpu().eval()
+        from .copies import are_equal
+
+        own = self._copy(module).eval()
         own.zero_grad()
-        return type(self)(own)
+        before, now = _weights(self.module), _weights(own)
+        for name in () if self.trainable else before.keys() & now.keys():
+            now[name].requires_grad_(before[name].requires_grad)
+        given = frozenset(name for name in self.given & now.keys() if are_equal(before[name], now[name]))
+        return replace(self, module=own, given=given)
 
-    def without_code(self, name: str) -> Fitted:
-        return _saved(name, self.module)
+    def without_code(self, name: str, *, frozen_weights: bool = True) -> Fitted:
+        return _saved(name, self, left_out=() if frozen_weights else self.given)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle opens on a machine without the device."""
+        return type(self), (self.placed("cpu", None).module, self.batch_size, self.trainable, self.given)
+
+    def _copy(self, module: torch.nn.Module) -> torch.nn.Module:
+        from .copies import copied
+
+        return copied(module, frozen=not self.trainable)
 
 
-def copied(module: Any) -> Any:
-    """A deep copy of a torch module, with what torch alone refuses to copy.
+def _weights(module: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    """The parameters that have their values, under each of their names."""
+    from torch.nn.parameter import is_lazy
 
-    That is a lazy layer's buffers before its first call, and the weights that `weight_norm` and pruning compute.
-    """
-    from torch import Tensor
-    from torch.nn.parameter import UninitializedBuffer
+    return {name: each for name, each in module.named_parameters(remove_duplicate=False) if not is_lazy(each)}
 
-    kind: Any = UninitializedBuffer
-    ready = {id(b): kind(device=b.device, dtype=b.dtype) for b in module.buffers() if isinstance(b, kind)}
-    for part in module.modules():
-        computed = (each for each in vars(part).values() if isinstance(each, Tensor) and not each.is_leaf)
-        ready |= {id(each): each.detach().clone() for each in computed}
-    return copy.deepcopy(module, ready)
+
+def _count(weights: Iterable[torch.Tensor]) -> int:
+    return sum(each.numel() for each in weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +157,8 @@ _TENSOR = record(SavedTensor, dtype=choice("tensor type", *TENSOR_TYPES), values
     classes=mapping(TEXT, TEXT),
     tensors=mapping(TEXT, _TENSOR),
     extras=mapping(TEXT, PLAIN),
+    digests=mapping(TEXT, TEXT).omitting({}),
+    batch_size=SIZE.omitting(None),
 )
 @dataclass(frozen=True, eq=False)
 class SavedModule(CodeMissing):
@@ -112,6 +168,9 @@ class SavedModule(CodeMissing):
     tensors: Mapping[str, SavedTensor]
     #: What `get_extra_state` gave, where that was no tensor.
     extras: Mapping[str, Any]
+    #: The type, shape and SHA-256 of each frozen weight that was left out.
+    digests: Mapping[str, str]
+    batch_size: int | None = None
 
     def refuse(self) -> NoReturn:
         raise ModelingError(
@@ -120,15 +179,24 @@ class SavedModule(CodeMissing):
         )
 
     def with_code(self, given: Any) -> ModuleValues:
-        return ModuleValues(_restored(self, given.module if isinstance(given, Predictor) else given))
+        from .copies import are_equal
+
+        source = given.module if isinstance(given, Predictor) else given
+        module = _restored(self, source)
+        theirs, own = _weights(source), _weights(module)
+        frozen = (name for name, each in theirs.items() if not (each.requires_grad or each.is_meta))
+        same = {name for name in frozen if are_equal(own[name], theirs[name])}
+        return ModuleValues(module, self.batch_size, given=frozenset({*same, *self.digests}))
 
 
-def _saved(name: str, module: Any) -> SavedModule:
+def _saved(name: str, values: ModuleValues, left_out: Collection[str]) -> SavedModule:
     import torch
 
-    tensors, extras = {}, {}
-    for key, value in _state(module).items():
-        if not isinstance(value, torch.Tensor):
+    tensors, extras, digests = {}, {}, {}
+    for key, value in _state(values.module).items():
+        if key in left_out:
+            digests[key] = _described(value)
+        elif not isinstance(value, torch.Tensor):
             extras[key] = value
         elif not torch.nn.parameter.is_lazy(value):
             dtype = str(value.dtype).removeprefix("torch.")
@@ -138,7 +206,13 @@ def _saved(name: str, module: Any) -> SavedModule:
                 )
             bits = value.detach().cpu().resolve_conj().view(getattr(torch, TENSOR_TYPES[dtype]))
             tensors[key] = SavedTensor(dtype, bits.numpy())
-    return SavedModule(name, _classes(module), tensors, extras)
+    return SavedModule(name, _classes(values.module), tensors, extras, digests, values.batch_size)
+
+
+def _described(weight: torch.Tensor) -> str:
+    from .copies import digest
+
+    return f"{str(weight.dtype).removeprefix('torch.')} {list(weight.shape)} {digest(weight)}"
 
 
 def _state(module: Any) -> dict[str, Any]:
@@ -158,12 +232,14 @@ def _restored(saved: SavedModule, given: Any) -> Any:
     """A copy of the user's module on the CPU, in evaluation mode, with the saved values and their types."""
     import torch
 
+    from .copies import copied
+
     if not isinstance(given, torch.nn.Module):
         raise ModelingError(
             f"modules[{saved.name!r}] must be an instance of torch.nn.Module, such as "
             f"{saved.classes.get('', 'Net')}(...), not {given!r:.80}."
         )
-    module = copied(given)
+    module = copied(given, frozen=bool(saved.digests))
     empty = any(value.is_meta for value in itertools.chain(module.parameters(), module.buffers()))
     module = module.to_empty(device="cpu") if empty else module.cpu()
     _check_fit(saved, module)
@@ -176,8 +252,16 @@ def _restored(saved: SavedModule, given: Any) -> Any:
             own.data = own.data.to(values[key].dtype)
     state = module.state_dict()  # for the versions of its layers, which travel with it
     state.update({key: value for key, value in {**values, **saved.extras}.items() if key in state})
+    for key, wanted in saved.digests.items():
+        found = state.pop(key, None)
+        if empty or not isinstance(found, torch.Tensor) or _described(found) != wanted:
+            raise ModelingError(
+                f"The file leaves out the frozen weights of {saved.name!r}, and modules[{saved.name!r}] has another "
+                f"{key!r} than training had, which was {wanted.rpartition(' ')[0][:60]}. Load the same pretrained "
+                "weights, in the same type."
+            )
     try:
-        module.load_state_dict(state)
+        module.load_state_dict(state, strict=not saved.digests)
     except RuntimeError as error:
         raise _misfit(saved, " ".join(str(error).split())[:300].rstrip(".")) from error
     for key in values.keys() - state.keys():
@@ -189,7 +273,7 @@ def _restored(saved: SavedModule, given: Any) -> Any:
 def _check_fit(saved: SavedModule, module: Any) -> None:
     from torch.nn.parameter import is_lazy
 
-    state, wanted = _state(module), {**saved.tensors, **saved.extras}
+    state, wanted = _state(module), {**saved.tensors, **saved.extras, **saved.digests}
     if missing := [key for key in wanted if key not in state]:
         raise _misfit(saved, f"it lacks {listing(missing, 4)}")
     if extra := [key for key, value in state.items() if key not in wanted and not is_lazy(value)]:

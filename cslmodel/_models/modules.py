@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cslmodel._codecs import FLAG, TEXT, record
+from cslmodel._codecs import FLAG, NAME, TEXT, record
 from cslmodel._errors import ModelingError
+from cslmodel._language import ops
+from cslmodel._language.expressions import Expr
 from cslmodel._language.models import Predictor
 from cslmodel._language.operands import as_name
 
-from .module_values import ModuleValues, SavedModule, copied
+from .module_values import ModuleValues, SavedModule
 from .protocol import MODELS
 
 if TYPE_CHECKING:
@@ -24,7 +26,8 @@ class Model(Predictor):
     """Any torch module that maps a batch of rows to a batch of scores. `solve` trains a copy.
 
     Whole numbers reach the module as `int64` if `tokens` is true, and otherwise in its floating type.
-    By default they are tokens if it has an embedding.
+    By default they are tokens if it has an embedding. `output` picks the scores from what the module returns, by
+    name or by position; the default is the tensor itself, or its `logits`.
 
     >>> import torch
     >>> Model(torch.nn.Linear(3, 1), name="old", trainable=False)
@@ -40,22 +43,35 @@ class Model(Predictor):
         name: str = "model",
         trainable: bool = True,
         tokens: bool | None = None,
+        output: str | int | None = None,
     ) -> None:
         if "torch" not in sys.modules or not isinstance(module, sys.modules["torch"].nn.Module):
             raise ModelingError(
                 f"Model takes an instance of torch.nn.Module, but got {module!r}. For a plain function use apply."
             )
-        self.module = module
+        if isinstance(output, bool) or not isinstance(output, str | int | None):
+            raise ModelingError(
+                f"output is the name or the position of a field of what the module returns, not {output!r}. "
+                "To compute something from it, wrap the module in one of your own."
+            )
+        self.module, self.output = module, output
         self.name = as_name(name, "a model")
         self.trainable = bool(trainable)
         self.tokens = None if tokens is None else bool(tokens)
+
+    def __call__(self, /, *inputs: Expr, **keywords: Any) -> Expr:
+        """The module's scores for each row. A keyword's flag, number, text or None is passed as it is."""
+        options = {key: each for key, each in keywords.items() if isinstance(each, str | int | float | None)}
+        named = sorted(keywords.keys() - options.keys())
+        call = ops.Call(self, tuple(named), tuple(sorted(options.items())))
+        return self._called(call, [*inputs, *(keywords[key] for key in named)])
 
     @property
     def description(self) -> str:
         return f"a {'trained' if self.trainable else 'frozen'} torch module"
 
     def initial(self, inputs: int, rng: np.random.Generator) -> ModuleValues:
-        return ModuleValues(copied(self.module).eval())
+        return ModuleValues.of(self.module, trainable=self.trainable)
 
     def fits(self, values: Any) -> bool:
         return (
@@ -101,6 +117,10 @@ def _loaded(values: Any, given: Any, **options: Any) -> Model | None:
 
 
 _SAVED = record(
-    lambda **saved: partial(_loaded, **saved), name=TEXT, trainable=FLAG, tokens=FLAG.omitting(None)
+    lambda **saved: partial(_loaded, **saved),
+    name=TEXT,
+    trainable=FLAG,
+    tokens=FLAG.omitting(None),
+    output=NAME.omitting(None),
 )
 MODELS.add("module", _SAVED, Model, AbsentModel)

@@ -22,6 +22,14 @@ def initial(owner: Owner, inputs: int, seed: int) -> Any:
     return owner.initial(inputs, np.random.default_rng([seed, zlib.crc32(owner.name.encode())]))
 
 
+def placed(parameters: Parameters, device: Any, batch_size: int | None) -> dict[str, Any]:
+    """The same values, with users' modules on this device and scored so many rows at a time."""
+    return {
+        name: each.placed(device, batch_size) if isinstance(each, Fitted) else each
+        for name, each in parameters.items()
+    }
+
+
 def arrays_of(value: Fitted | Array) -> tuple[Array, ...]:
     return value.arrays() if isinstance(value, Fitted) else (value,)
 

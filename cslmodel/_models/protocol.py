@@ -6,8 +6,9 @@ A `Fitted` is one setting of its values, and computes with them.
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -38,6 +39,19 @@ class Fitted(ABC):
     #: Its scores cost so much more than a loss of them that those of a bound table are worth keeping.
     is_slow: ClassVar[bool] = False
 
+    #: The most rows that it scores at once, if the user has said.
+    batch_size: int | None = None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a pass over a table costs so much that each must be needed."""
+        return False
+
+    @property
+    def identity(self) -> Hashable:
+        """Something that is equal only for values that give the same scores."""
+        return tuple(hashlib.sha256(np.asarray(each).tobytes()).digest() for each in self.state())
+
     @property
     def bits(self) -> int:
         """The fewest bits of the floats that it computes in."""
@@ -45,7 +59,7 @@ class Fitted(ABC):
 
     @abstractmethod
     def scores(self, inputs: Sequence[Any], call: Node, rng: np.random.Generator) -> Array:
-        """Each row's raw scores in float64, of shape (rows,) or (rows, ...).
+        """Each row's raw scores, of shape (rows,) or (rows, ...): an array of float64, or a tensor on any device.
 
         A model of our own gets one input: a `Design` of features, or else a matrix. Either takes `@`.
         One with `user_code` gets a value for each argument of `call`, which it can name in an error.
@@ -53,6 +67,10 @@ class Fitted(ABC):
 
     def prepared(self, rows: RawRows) -> Self:
         """For a model that is called on `ops.Rows`: the values, checked on the whole of the first table they meet."""
+        return self
+
+    def placed(self, device: Any, batch_size: int | None) -> Self:
+        """The same values, scored on this device and so many rows at a time. None leaves either as it is."""
         return self
 
     def weight_array(self) -> Array:
@@ -110,8 +128,8 @@ class Fitted(ABC):
 
     # For saving, of a model with `user_code`
 
-    def without_code(self, name: str) -> Fitted:
-        """What a file can hold of it."""
+    def without_code(self, name: str, *, frozen_weights: bool = True) -> Fitted:
+        """What a file can hold of it. Frozen weights that its code brings back can be left out."""
         return self
 
 

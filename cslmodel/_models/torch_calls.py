@@ -13,12 +13,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from cslmodel._atoms.arrays import Array, flat, squeezed
-from cslmodel._errors import ModelingError, kind_of
+from cslmodel._errors import ModelingError, kind_of, listing
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import describe
 
-from .protocol import as_array
+from .devices import device_of
 from .recomputation import Context, recomputable
 from .torch_modules import batches, evaluating, exactly, from_array
 
@@ -45,23 +45,74 @@ def call_together(of: Node, module: nn.Module, inputs: Sequence[Sequence[Tensor]
 def call(
     of: Node, module: nn.Module, inputs: Sequence[Tensor], context: Context = contextlib.nullcontext
 ) -> Tensor:
-    """A model's scores, in the module's own dtype."""
-    assert isinstance(of.op, ops.Call)
-    dtype = next((value.dtype for value in module.parameters() if value.is_floating_point()), torch.float32)
-    if not of.op.model.user_code:
-        return squeezed(module((inputs[0] if inputs[0].is_sparse else flat(inputs[0])).to(dtype)))
+    """A model's scores, in the module's own dtype and on its device."""
+    op = of.op
+    assert isinstance(op, ops.Call)
+    like = next((value for value in module.parameters() if value.is_floating_point()), None)
+    dtype = torch.float32 if like is None else like.dtype
+    device = next(module.buffers(), inputs[0]).device if like is None else like.device
+    if not op.model.user_code:
+        return squeezed(module((inputs[0] if inputs[0].is_sparse else flat(inputs[0])).to(dtype).to(device)))
     inputs = [x.to_dense() for x in inputs]
     whole = [not x.is_floating_point() for x in inputs]
-    tokens = any(whole) and _takes_tokens(of.op.model, module)
+    tokens = any(whole) and _takes_tokens(op.model, module)
     prepared = [
-        x.long() if tokens and is_whole else (x if x.ndim > 1 else x[:, None]).to(dtype)
+        (x.long() if tokens and is_whole else (x if x.ndim > 1 else x[:, None]).to(dtype)).to(device)
         for x, is_whole in zip(inputs, whole, strict=True)
     ]
     remedy = (
         f" For whole numbers as {'floats' if tokens else 'int64'}, write Model(module, tokens={not tokens})."
     )
-    with recomputable(context):
-        return _checked(of, module, prepared, len(inputs[0]), remedy * any(whole))
+    first = len(prepared) - len(op.keywords)
+
+    def scores(*given: Tensor) -> Any:
+        named = dict(zip(op.keywords, given[first:], strict=True))
+        return _field(of, module(*given[:first], **named, **dict(op.options)))
+
+    @contextlib.contextmanager
+    def surroundings() -> Iterator[None]:
+        with context(), _recurrent_layers_in_training(module):
+            yield
+
+    with recomputable(surroundings):
+        return _checked(of, scores, prepared, len(inputs[0]), remedy * any(whole))
+
+
+def _field(call: Node, output: Any) -> Any:
+    """The scores among what a module returned."""
+    wanted = call.op.model.output  # type: ignore[attr-defined]
+    if wanted is None and isinstance(output, Tensor):
+        return output
+    fields = dict(enumerate(output)) if isinstance(output, tuple | list) else {}
+    if isinstance(output, Mapping):
+        fields = {**dict(enumerate(output.values())), **output}
+    if isinstance(wanted, int) and wanted < 0:
+        wanted += len(output) if fields else 0
+    key = "logits" if wanted is None else wanted
+    if (found := fields.get(key, getattr(output, str(key), None))) is not None and not isinstance(
+        output, Tensor
+    ):
+        return found
+    keys = list(output if isinstance(output, Mapping) else getattr(output, "_fields", fields))
+    choice = f"Pick one of {listing(keys)} with Model(module, output=...)." if keys else ""
+    raise ModelingError(
+        f"{describe(call)} returned {kind_of(output)}, which has no {key!r}. "
+        f"It must return one tensor, whose first axis is the rows. {choice}".strip()
+    )
+
+
+@contextlib.contextmanager
+def _recurrent_layers_in_training(module: nn.Module) -> Iterator[None]:
+    """cuDNN refuses a recurrent layer's backward pass in evaluation mode. Training mode without dropout is the same."""
+    parts = module.modules() if torch.is_grad_enabled() else ()
+    resting = {part: part.dropout for part in parts if isinstance(part, nn.RNNBase) and not part.training}
+    for part in resting:
+        part.training, part.dropout = True, 0.0
+    try:
+        yield
+    finally:
+        for part, rate in resting.items():
+            part.training, part.dropout = False, rate
 
 
 def _takes_tokens(model: Any, module: nn.Module) -> bool:
@@ -70,17 +121,18 @@ def _takes_tokens(model: Any, module: nn.Module) -> bool:
     return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules())
 
 
-def exact_scores(of: Node, module: nn.Module, args: Sequence[Array], rng: np.random.Generator) -> Array:
-    """A user's module's scores in evaluation mode, from arrays to an array, on the module's own device."""
-    device = next((value.device for value in module.parameters()), torch.device("cpu"))
+def exact_scores(
+    of: Node, module: nn.Module, args: Sequence[Array], rng: np.random.Generator, batch_size: int
+) -> Tensor:
+    """A user's module's scores in evaluation mode, on the module's own device."""
     parts = []
-    with exactly(rng), evaluating([module]):
-        for batch in batches(args):
+    with exactly(rng, device_of(module)), evaluating([module]):
+        for batch in batches(args, batch_size):
             rows = max(map(len, batch))
             # Copies, since a module may write to its input.
             copies = [np.broadcast_to(arg, (rows, *arg.shape[1:])).copy() for arg in batch]
-            parts.append(as_array(call(of, module, [from_array(x, torch.float64, device) for x in copies])))
-    return np.concatenate(parts)
+            parts.append(call(of, module, [from_array(x, torch.float64) for x in copies]))
+        return parts[0].detach() if len(parts) == 1 else torch.cat(parts)
 
 
 def apply(of: Node, args: Sequence[Tensor]) -> Tensor:
@@ -120,7 +172,7 @@ def _checked(
     """Call the user's code once, and say in the user's words where it failed or what it wrongly returned."""
     try:
         output = fn(*inputs)
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, ModelingError):
         raise
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         shapes = " and ".join(f"{tuple(x.shape)} {str(x.dtype).removeprefix('torch.')}" for x in inputs)

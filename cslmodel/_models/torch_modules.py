@@ -10,11 +10,9 @@ from torch import nn
 
 from cslmodel._atoms.arrays import Array
 
+from .devices import HOST, eagerly, full_precision, seeded
 from .parameters import Parameters
 from .protocol import Fitted, as_array
-
-#: The most rows that exact evaluation gives to torch at once.
-_BATCH = 1024
 
 
 class Holder(nn.Module):
@@ -33,7 +31,7 @@ def to_module(value: Any, dtype: torch.dtype, device: torch.device | str = "cpu"
 
 
 def from_modules(modules: Mapping[str, nn.Module], like: Parameters) -> dict[str, Any]:
-    """A copy of the modules' values, on the CPU. Names that `modules` lacks keep their value in `like`."""
+    """A copy of the modules' values. Names that `modules` lacks keep their value in `like`."""
     return dict(like) | {
         name: as_array(module.value).copy() if isinstance(module, Holder) else like[name].from_module(module)
         for name, module in modules.items()
@@ -71,21 +69,21 @@ def from_array(value: Array, dtype: torch.dtype, device: torch.device | str = "c
     return torch.as_tensor(value).to(device, None if whole else dtype)
 
 
-def batches(arrays: Sequence[Array]) -> list[list[Array]]:
+def batches(arrays: Sequence[Array], size: int) -> list[list[Array]]:
     """The arrays a slice of the rows at a time. One that all rows share stays whole."""
     rows = max(map(len, arrays))
     return [
-        [each[start : start + _BATCH] if len(each) == rows else each for each in arrays]
-        for start in range(0, rows, _BATCH)
+        [each[start : start + size] if len(each) == rows else each for each in arrays]
+        for start in range(0, rows, size)
     ]
 
 
 @contextlib.contextmanager
-def exactly(rng: np.random.Generator) -> Iterator[None]:
-    """Run torch with no gradients and no autocast, and leave the caller's generator as it was.
+def exactly(rng: np.random.Generator, device: torch.device = HOST) -> Iterator[None]:
+    """Run torch with no gradients and in full precision, and leave the caller's generators as they were.
 
     A module may draw random numbers, if only to fill a lazy layer.
     """
-    with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
-        torch.default_generator.manual_seed(int(rng.integers(2**62)))
+    seed = int(rng.integers(2**62))
+    with torch.no_grad(), seeded(seed, device), full_precision(device), eagerly():
         yield

@@ -24,7 +24,10 @@ def evaluate(trained: Trained, expression: Node, data: Any, seed: int | None) ->
     binding = trained.bind([root], tables_for(data, [root], every_row=root.distribution is not None))
     evaluator = Evaluator(binding, seed=seed)
     if root.distribution is not None:
-        return _typed(root, evaluator.rows([root])[0])
+        (values,) = evaluator.rows([root])
+        if root in binding.varying and values.dtype == object:
+            return [_typed(root, each) for each in values]
+        return _typed(root, values)
     if not root.keys:
         require_rows(binding, [root])
     (values,) = evaluator.values([root])

@@ -81,21 +81,34 @@ class Solution:
         """The objective, slacks and multipliers as the solve went. The keys may change between releases."""
         return list(copy.deepcopy(self._trained.history))
 
-    def predict(self, data: Any) -> Any:
-        """The problem's `predict` expression for each row, as a NumPy array. It needs no label."""
+    def predict(self, data: Any, *, device: Any = None, batch_size: int | None = None) -> Any:
+        """The problem's `predict` expression for each row, as a NumPy array. It needs no label.
+
+        A `Model` runs on `device`, `batch_size` rows at a time. Both default to those of training.
+        """
         if self._trained.statement.predict is None:
             raise ModelingError(
                 "The problem did not say what to predict. Build it with Problem(..., predict=sigmoid(score)), "
                 "or call solution.evaluate(score, data)."
             )
-        return evaluate(self._trained, self._trained.statement.predict, data, self._trained.seed)
+        root = self._trained.statement.predict
+        return evaluate(self._trained.placed([root], device, batch_size), root, data, self._trained.seed)
 
-    def evaluate(self, expression: Expr, data: Any = None, *, seed: int | None = None) -> Any:
+    def evaluate(
+        self,
+        expression: Expr,
+        data: Any = None,
+        *,
+        seed: int | None = None,
+        device: Any = None,
+        batch_size: int | None = None,
+    ) -> Any:
         """Any expression at the solution: a float, an array, or a dict by group for `.by`.
 
-        Noise is drawn afresh unless `seed` is given.
+        Noise is drawn afresh unless `seed` is given. `device` and `batch_size` are as for `predict`.
         """
-        return evaluate(self._trained, as_node(expression, text=not isinstance(expression, str)), data, seed)
+        root = as_node(expression, text=not isinstance(expression, str))
+        return evaluate(self._trained.placed([root], device, batch_size), root, data, seed)
 
     def module(self, f: Predictor | str, *, dtype: torch.dtype | None = None) -> torch.nn.Module:
         """A copy of the trained model as a torch module, in evaluation mode. It takes encoded inputs.
@@ -172,15 +185,23 @@ class Solution:
         delta: float = 0.05,
         loss_bound: LossBound = None,
         method: str = "auto",
+        device: Any = None,
+        batch_size: int | None = None,
     ) -> Report:
         """Test the problem's constraints, or `constraints` instead, on held-out rows.
 
         The chance that the verdict is "holds" while the population breaks a constraint is at most `delta`.
+        `device` and `batch_size` are as for `predict`.
         """
         from cslmodel.bounds._heldout.certify import certify
 
         named = None if constraints is None else named_constraints(constraints)
-        report = certify(self._trained, data, named, delta=delta, loss_bound=loss_bound, method=method)
+        roots = [
+            *self._trained.statement.roots,
+            *(root for each in (named or {}).values() for root in each.roots),
+        ]
+        trained = self._trained.placed(roots, device, batch_size)
+        report = certify(trained, data, named, delta=delta, loss_bound=loss_bound, method=method)
         return replace(report, _subject=About(self._trained, named))
 
     def optimality(
@@ -234,15 +255,22 @@ class Solution:
             file.write(text.encode())
         return certificate
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, frozen_weights: bool = True) -> None:
         """Write the problem, the trained values, the encoders and `.certificate` to one file, for `load`.
 
         The file holds no pickle, no code and no value of a single row: a figure that would give one away is rounded
         or withheld. It is written whole or not at all.
+
+        With `frozen_weights=False`, a `Model`'s frozen parameters are left out. `load` takes them from the module
+        that it is given, and checks each against its SHA-256.
         """
         from .storage import document
 
-        document.save(document.Contents(self._trained, self.certificate, self._versions, self._probes), path)
+        document.save(
+            document.Contents(self._trained, self.certificate, self._versions, self._probes),
+            path,
+            frozen_weights=frozen_weights,
+        )
 
     def __repr__(self) -> str:
         from .views.summary import as_text

@@ -35,11 +35,14 @@ def certify(
     loss_bound: LossBound = None,
     method: str = "auto",
     label: Expr | None = None,
+    device: Any = None,
+    batch_size: int | None = None,
 ) -> Report:
     """Test limits on a `Frozen` model, or on a column of scores, with rows that played no part in making it.
 
     The chance that the verdict is "holds" while the population breaks a constraint is at most `delta`.
     `label` is the true outcome that a high score predicts. With it the page counts right and wrong decisions.
+    A frozen `Model` runs on `device`, by default its own, `batch_size` rows at a time.
 
     >>> import cslmodel as csl
     >>> D = csl.Distribution(independent=True)
@@ -52,7 +55,7 @@ def certify(
     statement = Statement(constant(0.0), False, named := named_constraints(constraints))
     truth = _checked_label(label, statement)
     _check_nothing_to_fit(statement)
-    blank = _untrained(statement)
+    blank = _untrained(statement).placed(statement.roots, device, batch_size)
     subjects = {name: each for name, each in as_tested(blank, named).items() if name != "objective"}
     declared = declared_ranges(loss_bound, named)
     roots = [*roots_of(subjects), *filter(None, [truth])]

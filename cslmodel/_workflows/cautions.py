@@ -8,6 +8,7 @@ from cslmodel import _atoms as atoms
 from cslmodel._compiler.trained import Standing
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator, means_in
+from cslmodel._evaluation.passes import is_bulky
 from cslmodel._evaluation.values import floats, take
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
@@ -74,7 +75,8 @@ def _unsteady(statement: Statement, evaluator: Evaluator) -> str | None:
         assert isinstance(call.op, ops.Call) and call.distribution is not None
         if call.op.model.module is None or call.perturbed:
             continue
-        table = binding.tables[call.distribution].take(slice(_PROBE_ROWS))
+        rows = min(_PROBE_ROWS, evaluator.parameters[call.op.model.name].batch_size or _PROBE_ROWS)
+        table = binding.tables[call.distribution].take(slice(2 if is_bulky(binding.shapes[call]) else rows))
         scope = binding.scope(table, evaluator.parameters, rng)
         inputs, half = scope.run(call.args, {}), slice((len(table) + 1) // 2)
         among_more, alone = scope.step(call, inputs)[half], scope.step(call, [take(x, half) for x in inputs])

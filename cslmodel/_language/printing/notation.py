@@ -121,8 +121,12 @@ def _phrase(node: Node, features: Mapping[ops.Encoding, str]) -> Phrase:
             return Phrase(text, [args[0], list(map(_level, values))], precedence=COMPARISON)
         case ops.Parameter(variable):
             return Phrase("{0}", [variable.name])
-        case ops.Call(model):
-            return Phrase("{0}({1})", [model.name, args])
+        case ops.Call(model, keywords, options):
+            first = len(args) - len(keywords)
+            given = [*zip(keywords, args[first:], strict=True), *((key, repr(each)) for key, each in options)]
+            return Phrase(
+                "{0}({1})", [model.name, [*args[:first], *(Phrase("{0}={1}", each) for each in given)]]
+            )
         case ops.Weights(model):
             return Phrase("{0}.weights", [model.name], "w _{0}")
         case ops.Intercept(model):

@@ -65,10 +65,10 @@ class Contents:
     probes: tuple[Probe, ...]
 
 
-def save(contents: Contents, path: PathLike) -> None:
+def save(contents: Contents, path: PathLike, *, frozen_weights: bool = True) -> None:
     try:
         context = Context()
-        document = _write(contents, context)
+        document = _write(contents, context, frozen_weights)
         # Reading it back here means that no file is ever written that `load` would refuse.
         _read(document, Context(fetch=context.arrays.__getitem__), {})
         with replacing(path) as file:
@@ -91,10 +91,10 @@ def load(path: PathLike, modules: Mapping[str, Any] | None) -> Contents:
         raise DataError(f"The file {os.fspath(path)!r} {refusal}{remedy}") from None
 
 
-def _write(contents: Contents, context: Context) -> dict[str, Any]:
+def _write(contents: Contents, context: Context, frozen_weights: bool) -> dict[str, Any]:
     trained, positions = redacted(contents.trained), context.positions
     parameters = {
-        name: value.without_code(name) if isinstance(value, Fitted) else value
+        name: value.without_code(name, frozen_weights=frozen_weights) if isinstance(value, Fitted) else value
         for name, value in trained.parameters.items()
     }
     problem = STATEMENT.write(trained.statement, context)

@@ -73,8 +73,9 @@ def _fits(op: Op, args: Sequence[Node]) -> bool:
             return conditional < len(args) <= _MOST_KEYS and all(arg.distribution for arg in args)
         case ops.Call(model) if model.user_code and not model.differentiable:
             return len(args) == 1 and isinstance(args[0].op, ops.Rows)
-        case ops.Call(model):
-            return any(arg.distribution is not None for arg in args) and (len(args) == 1 or model.user_code)
+        case ops.Call(model, keywords):
+            is_sound = len(keywords) <= len(args) and (len(args) == 1 or model.user_code)
+            return is_sound and any(arg.distribution is not None for arg in args)
         case ops.Intercept(model):
             return model.has_intercept
         case ops.IsIn() | ops.Codes() | ops.Perturbed():

@@ -16,6 +16,7 @@ from cslmodel._codecs import (
     FLAG,
     FLOATS,
     INTEGER,
+    LEVEL,
     LEVELS,
     NAME,
     NUMBER,
@@ -112,7 +113,14 @@ OPERATIONS: dict[str, Operation] = {
     "codes": _operation(ops.Codes, 1, levels=_SOME_LEVELS),
     # Parameters and the user's code
     "variable": _operation(ops.Parameter, 0, variable=_VARIABLE),
-    "call": _operation(ops.Call, 1, _ANY, model=_MODEL),
+    "call": _operation(
+        ops.Call,
+        1,
+        _ANY,
+        model=_MODEL,
+        keywords=listed(TEXT).omitting(()),
+        options=listed(row(TEXT, optional(LEVEL))).omitting(()),
+    ),
     "weights": _operation(ops.Weights, 0, model=_MODEL),
     "intercept": _operation(ops.Intercept, 0, model=_MODEL),
     "places": _operation(ops.Places, 0, model=TEXT, names=listed(NAME), monotone=FLAG),
