@@ -9,10 +9,11 @@ from cslmodel._language.distributions import declarations
 from .scores import Scores
 from .stand_ins import StandIns
 
-#: Rows with the same inputs are copies, as after oversampling, if nearly all such rows have the same target too.
-_ALIKE = 0.95
-#: Inputs that more rows have, both as a share and as a count, are a cell of the population, which trees may learn.
-_CELL, _FEW = 0.005, 20
+#: Up to this many rows with the same inputs stay together. They may be copies, and are too few for a leaf.
+_FEW = 20
+#: So does up to this share of the table if the target is the same too, as after oversampling. More rows than that
+#: are a cell of the population, which trees may learn.
+_CELL = 0.005
 
 
 def places(space: Scores, seed: int) -> Array:
@@ -37,7 +38,6 @@ def places(space: Scores, seed: int) -> Array:
 def _copies(marks: Array, targets: Array) -> Array:
     """A number for each row, which it shares only with its copies. Rows with the same inputs have the same mark."""
     _, first, cells, counts = np.unique(marks, return_index=True, return_inverse=True, return_counts=True)
-    repeats = (counts[cells] > 1) & (counts[cells] <= max(_CELL * len(marks), _FEW))
-    later = repeats & (first[cells] != np.arange(len(marks)))
-    are_copies = later.any() and np.mean(targets[later] == targets[first[cells[later]]]) >= _ALIKE
-    return np.where(repeats & are_copies, first[cells], np.arange(len(marks)))
+    is_alike = np.bincount(cells, targets != targets[first[cells]]) == 0
+    together = (counts <= _FEW) | (is_alike & (counts <= _CELL * len(marks)))
+    return np.where(together[cells], first[cells], np.arange(len(marks)))
