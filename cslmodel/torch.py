@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -18,10 +19,12 @@ from cslmodel._compiler.judging import judge
 from cslmodel._compiler.program import Program
 from cslmodel._compiler.provenance import fingerprints
 from cslmodel._data import FINGERPRINT, Fingerprint
-from cslmodel._errors import DataError, ModelingError, kind_of, suggestion
+from cslmodel._errors import DataError, ModelingError, kind_of, suggestion, warn
 from cslmodel._evaluation.fitting import bind_trained, sources, tables_for
 from cslmodel._language.distributions import Distribution
 from cslmodel._language.models import Predictor, Variable, differentiable
+from cslmodel._models.devices import for_float64
+from cslmodel._models.parameters import placed
 from cslmodel._models.torch_modules import from_modules, to_module
 from cslmodel._problem import Problem
 from cslmodel._results.queries import as_user_value
@@ -34,9 +37,9 @@ from cslmodel.backends._torch.batches import reading
 from cslmodel.backends._torch.batches.feed import Feed
 from cslmodel.backends._torch.batches.outside import OutsideRows
 from cslmodel.backends._torch.batches.plan import Plan, working_dtype
-from cslmodel.backends._torch.batches.rows import Batch, Source
+from cslmodel.backends._torch.batches.rows import Batch, Source, in_parts
 from cslmodel.backends._torch.identity import require_agreement, signature, table_digest
-from cslmodel.backends._torch.processes import Processes
+from cslmodel.backends._torch.processes import Processes, alone
 from cslmodel.backends._torch.restore.finishing import multipliers, restored
 from cslmodel.backends._torch.step.estimator import Modules
 from cslmodel.backends._torch.step.primal import widened
@@ -46,6 +49,12 @@ from cslmodel.backends._torch.step.stepper import Stepper, tensors_of
 __all__ = ["Lagrangian"]
 
 _CALIBRATION_ROWS = 64  # few, since the user's batches may be small for want of memory
+#: Updates of the weights with no `step` between, after which it is taken to be forgotten. L-BFGS makes up to 25.
+_MOST_UPDATES = 30
+_FORGOTTEN = (
+    "The weights are being trained, but Lagrangian.step() is not being called, so the multipliers stay where they "
+    "started and the limits are not enforced. Call lagrangian.step() after each optimizer.step()."
+)
 _WANDERING = (
     "Stochastic steps end on either side of a limit. If the miss is small, solution(data, restore=True) moves the "
     "weights inside; if not, training stopped early or the limits are impossible."
@@ -116,8 +125,13 @@ class Lagrangian(nn.Module):
             )
         self._stepper = Stepper(self._plan, schedule, seed=seed).to(device)
         self._balanced: Batch | None = None
+        self._home: torch.device | None = device
         self._hooks: list[RemovableHandle] = []
         self._joined = False
+        #: The most rows that a training batch has had, which the modules are known to have room for.
+        self._batch_size: int | None = None
+        #: How often the weights were updated since the last step, and their versions at the last look.
+        self._updates, self._versions = 0, 0
         #: The sum of all gradients since the last step. A GradScaler skips the step when that is not finite.
         self._gradient_sum: Tensor | None = None
         #: Of the training tables, and of those behind every state that was loaded.
@@ -128,6 +142,7 @@ class Lagrangian(nn.Module):
             for mark in fingerprints(program, {name: table})
         }
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
         self,
         batch: Any = None,
@@ -145,8 +160,12 @@ class Lagrangian(nn.Module):
         stepper, keep = self._stepper, self.training and torch.is_grad_enabled()
         models = self._substituted(modules or {})
         rows = self._read(batch, index, models, keep)
-        if keep and not stepper.waiting:
-            self._begin_step(rows, models)
+        if keep:
+            self._batch_size = max([self._batch_size or 1, *map(len, rows.values())])
+            if stepper.waiting:
+                self._watch_for_updates()
+            else:
+                self._begin_step(rows, models)
         loss = stepper.loss(rows, models, keep=keep)
         if keep and (processes := Processes.current()).size > 1:
             # Gradients are averaged over processes, so each must count for as many rows as it has.
@@ -189,13 +208,24 @@ class Lagrangian(nn.Module):
         """The live module of a model or a variable, not a copy."""
         return self._models[self._name(f)]
 
-    def solution(self, data: Any, *, restore: bool = False) -> Solution:
+    def solution(
+        self, data: Any, *, restore: bool = False, batch_size: int | None = None, collective: bool = False
+    ) -> Solution:
         """A copy of the present weights, judged on all the training rows.
 
         With `restore`, weights that miss a limit are first moved, in place, by the least step that meets them all.
-        It is not a collective call: any one process may make it, and all that do get the same answer.
+        A `Model` is judged on its own device, `batch_size` rows at a time: by default, as many as it was trained on.
+        Any one process may make the call, and all that do get the same answer. With `collective`, all must make it,
+        and they share the work.
         """
-        stepper, program = self._stepper, self._program_on(data)
+        if self._stepper.waiting and not self._stepper.done and self._was_updated():
+            warn(_FORGOTTEN)
+        options = Torch(batch_size=batch_size or (self._batch_size if self._plan.calls_modules else None))
+        with contextlib.nullcontext() if collective else alone():
+            return self._solution(self._program_on(data, options.batch_size), options, restore=restore)
+
+    def _solution(self, program: Program, options: Torch, *, restore: bool) -> Solution:
+        stepper = self._stepper
         reasons: Sequence[str] = [_WANDERING]
         if restore and table_digest(program) != table_digest(self._plan.program):
             raise DataError(
@@ -203,12 +233,13 @@ class Lagrangian(nn.Module):
                 "Pass the table that the Lagrangian was built with."
             )
         if restore and not judge(program, program.binding.parameters, tol=stepper.tol, final=True).feasible:
-            moved, reasons = restored(program, stepper, Torch())
+            moved, reasons = restored(program, stepper, options)
             for name, module in moved.items():
                 for own, new in zip(self._models[name].parameters(), module.parameters(), strict=True):
-                    own.detach().copy_(new)
+                    if own.requires_grad:
+                        own.detach().copy_(new)
         outcome = Outcome(
-            from_modules(self._models, program.binding.parameters),
+            from_modules(self._models, program.binding.parameters) if restore else program.binding.parameters,
             multipliers(stepper),
             stepper.prices_by_row(),
             tol=stepper.tol,
@@ -235,7 +266,7 @@ class Lagrangian(nn.Module):
         # Frozen models are not submodules, so that no optimizer gets them and `train()` leaves them alone.
         for name in self._frozen:
             self._models[name]._apply(fn)
-        self._balanced = None
+        self._balanced = self._home = None
         return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def _trained_on(self) -> list[Fingerprint]:
@@ -278,15 +309,16 @@ class Lagrangian(nn.Module):
             name = each.distribution
             given = index.get(Distribution(name)) if isinstance(index, Mapping) else index
             numbers = _row_numbers(each.name, given, len(found[name]), len(plan.program.binding.tables[name]))
-            found[name] = replace(found[name], index=numbers.to(device, non_blocking=True))
+            found[name] = replace(found[name], index=numbers.to(device, non_blocking=numbers.is_cpu))
         return found
 
     def _device(self) -> torch.device:
-        """The weights' device. The rest moves there, if the user has moved only their network."""
+        """The statistics' device. All follows the weights, if the user has moved only their network."""
         device = next(self._trained.parameters()).device
-        if self._stepper.goal.device != device:
+        if self._home != device:
             self.to(device)
-        return device
+            self._home = device
+        return for_float64(device)
 
     def _begin_step(self, rows: Batch, models: Mapping[str, nn.Module]) -> None:
         processes = Processes.current()
@@ -297,6 +329,7 @@ class Lagrangian(nn.Module):
                 processes.share(tensor)
             self._joined = True
         self._stepper.begin(rows, self._models, balanced=self._balanced_batch)
+        self._updates, self._versions = 0, sum(each._version for each in tensors_of(self._models))
         # Hooks see the gradients even if the loop clears them before `step`.
         self._hooks = [each.register_hook(self._watch) for each in tensors_of(self._models)]
         if processes.size > 1 and not _inside_data_parallel():
@@ -307,9 +340,22 @@ class Lagrangian(nn.Module):
                 each.register_hook(lambda g: processes.mean(g.clone())) for each in tensors_of(bare)
             ]
 
+    def _watch_for_updates(self) -> None:
+        if self._was_updated():
+            self._updates += 1
+            if self._updates == _MOST_UPDATES:
+                warn(_FORGOTTEN)
+
+    def _was_updated(self) -> bool:
+        """Whether an optimizer has stepped since the last look. A fused one shows only by clearing the gradients."""
+        tensors = tensors_of(self._models)
+        before, self._versions = self._versions, sum(each._version for each in tensors)
+        is_cleared = self._gradient_sum is not None and all(each.grad is None for each in tensors)
+        return is_cleared or before != self._versions
+
     @unserializable_hook  # type: ignore[untyped-decorator]
     def _watch(self, gradient: Tensor) -> None:
-        total = widened(gradient.detach()).sum()
+        total = widened(gradient.detach()).sum().to(self._stepper.goal.device)
         self._gradient_sum = total if self._gradient_sum is None else total + self._gradient_sum
 
     def _stop_watching(self) -> None:
@@ -324,19 +370,19 @@ class Lagrangian(nn.Module):
             tables = {
                 name: Source(plan, plan.program.binding, name, device, once=True) for name in plan.averages
             }
-            self._balanced = {
-                name: Feed(table, name, _CALIBRATION_ROWS, 0).rows(0, Processes())
-                for name, table in tables.items()
-            }
+            most = self._batch_size if plan.is_costly or plan.bulk else None
+            size = min(most or _CALIBRATION_ROWS, _CALIBRATION_ROWS)
+            batch = {name: Feed(table, name, size, 0).rows(0, Processes()) for name, table in tables.items()}
+            self._balanced = in_parts(batch, most)[0]
         return self._balanced
 
-    def _program_on(self, data: Any) -> Program:
+    def _program_on(self, data: Any, batch_size: int | None) -> Program:
         """The program on these tables, with the fitted encoders and the present weights."""
         own = self._plan.program
         roots = own.statement.roots
-        parameters = from_modules(self._models, own.binding.parameters)
+        parameters = placed(from_modules(self._models, own.binding.parameters), None, batch_size)
         binding = bind_trained(roots, tables_for(data, roots), own.binding.memory, parameters)
-        program = recompile(self._statement, binding)
+        program = recompile(self._statement, replace(binding, team=Processes.current().team()))
         lengths = [{len(p.binding.tables[each.distribution]) for p in (own, program)} for each in own.per_row]
         if program.rows.matrix.shape != own.rows.matrix.shape or any(len(each) > 1 for each in lengths):
             raise DataError(

@@ -76,7 +76,7 @@ class Trained:
         if device is not None:
             from cslmodel._models.devices import available
 
-            available(device)
+            device = available(device)
         frozen = (each for each in owners(roots) if each.module is not None and not each.trainable)
         others = {each.name: initial(each, 0, 0) for each in frozen if each.name not in self.parameters}
         needed = {each.name for each in owners(roots)}

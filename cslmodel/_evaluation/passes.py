@@ -32,6 +32,10 @@ def calls_module(node: Node) -> bool:
     return isinstance(node.op, ops.Call) and node.op.model.user_code and node.op.model.differentiable
 
 
+def _alone(value: Any) -> list[Any]:
+    return [value]
+
+
 @dataclass(frozen=True)
 class Team:
     """The processes that make every pass together, and the loader workers of each."""
@@ -39,7 +43,7 @@ class Team:
     rank: int = 0
     size: int = 1
     #: It gives each process the values of all, in order.
-    gather: Callable[[Any], list[Any]] = lambda value: [value]
+    gather: Callable[[Any], list[Any]] = _alone
     workers: int = 0
 
     def joined(self, work: Callable[[], list[Any]]) -> list[Any]:

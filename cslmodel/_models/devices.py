@@ -38,13 +38,17 @@ def available(wanted: Any) -> torch.device:
     )
 
 
+def set_seed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the generators of the CPU and of a CUDA device for the block alone."""
     with torch.random.fork_rng(devices=[device.index] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
+        set_seed(seed, device)
         yield
 
 

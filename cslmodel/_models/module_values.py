@@ -86,9 +86,11 @@ class ModuleValues(Fitted):
         return exact_scores(call, self.module, inputs, rng, rows)
 
     def placed(self, device: Any, batch_size: int | None) -> Self:
-        from .devices import available, device_of
+        import torch
 
-        stays = device is None or available(device) == device_of(self.module)
+        from .devices import device_of
+
+        stays = device is None or torch.device(device) == device_of(self.module)
         module = self.module if stays else self._copy(self.module).to(device)
         return replace(self, module=module, batch_size=batch_size or self.batch_size)
 

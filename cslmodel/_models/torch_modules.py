@@ -40,12 +40,13 @@ def from_modules(modules: Mapping[str, nn.Module], like: Parameters) -> dict[str
 
 @contextlib.contextmanager
 def evaluating(modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Put the modules in evaluation mode for the block, and then give each submodule its own mode back."""
+    """Put the modules in evaluation mode and uncompiled for the block, and then give each part its own mode back."""
     training = [part for module in modules for part in module.modules() if part.training]
     for part in training:
         part.training = False
     try:
-        yield
+        with eagerly():
+            yield
     finally:
         for part in training:
             part.training = True
@@ -85,5 +86,5 @@ def exactly(rng: np.random.Generator, device: torch.device = HOST) -> Iterator[N
     A module may draw random numbers, if only to fill a lazy layer.
     """
     seed = int(rng.integers(2**62))
-    with torch.no_grad(), seeded(seed, device), full_precision(device), eagerly():
+    with torch.no_grad(), seeded(seed, device), full_precision(device):
         yield

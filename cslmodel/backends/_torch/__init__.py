@@ -24,6 +24,9 @@ class Torch(Backend):
         optimizer: A torch optimizer class, or any function of `(parameters, lr=...)` that builds one.
         tol: How nearly equalities and limits of 0 must hold, relative to their scale.
         checkpoint: A file that is written as training goes, and resumed from if it exists.
+        precision: "bfloat16" or "float16", for training steps under autocast. Judgements never use it.
+        accumulate: How many batches make one step.
+        workers: How many processes read a map-style data set ahead.
     """
 
     name = "torch"
@@ -38,9 +41,19 @@ class Torch(Backend):
     device: Any = None
     tol: float | None = None
     checkpoint: str | os.PathLike[str] | None = None
+    precision: Any = None
+    accumulate: int | None = None
+    workers: int | None = None
 
     def __post_init__(self) -> None:
-        check_options(self, counts=("epochs", "batch_size"), positives=("lr", "dual_lr", "tol"))
+        counts = ("epochs", "batch_size", "accumulate", *["workers"] * (self.workers != 0))
+        check_options(self, counts=counts, positives=("lr", "dual_lr", "tol"))
+        if self.precision is not None:
+            if (name := str(self.precision).removeprefix("torch.")) not in ("bfloat16", "float16"):
+                raise BackendError(
+                    f"precision is 'bfloat16' or 'float16', not {self.precision!r}. Leave it out for the modules' own."
+                )
+            object.__setattr__(self, "precision", name)
         if self.optimizer is not None and not callable(self.optimizer):
             raise BackendError("optimizer takes a class such as torch.optim.SGD, not a name or an instance.")
 

@@ -40,6 +40,7 @@ _WARM_UP = (
 _EPOCHS, _MOST_STEPS, _DRAWS = 20, 10 * USUAL_STEPS, 1000
 #: A linear model's step costs little more on a larger batch, and a network's small table needs the noise of ten.
 _LINEAR_BATCH, _LARGEST_BATCH, _SMALLEST_BATCH, _BATCHES = 512, 256, 64, 10
+_BULK = 1 << 25  # scores in a batch: a loss and its gradient then take about a GiB in float32
 _WIDE_GROUP = 250  # rows: a group with no more gets the widest surrogate
 
 
@@ -56,8 +57,9 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
     tables = [len(program.binding.tables[name]) for name in plan.averages if name not in run.samplers]
     rows = max(tables, default=1)
     usual = min(max(rows // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
-    batch_size = options.batch_size or (
-        _LINEAR_BATCH if is_shallow(program) else usual if rows > _LARGEST_BATCH else _LARGEST_BATCH
+    usual = _LINEAR_BATCH if is_shallow(program) else usual if rows > _LARGEST_BATCH else _LARGEST_BATCH
+    batch_size = (options.batch_size or min(usual, max(_BULK // max(plan.bulk, 1), 1))) * (
+        options.accumulate or 1
     )
     batches = 1 if run.samplers else math.ceil(rows / batch_size)
     if options.epochs:
@@ -72,6 +74,12 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
         )
         steps = max(min(_EPOCHS * batches, _MOST_STEPS), fewest, batches) // (2 if run.warm else 1)
     return Length(steps, batch_size, rows <= batch_size and not run.samplers and not plan.random)
+
+
+def rows_in_a_pass(plan: Plan, length: Length, options: Torch) -> int | None:
+    """The most rows that a module gets at once, where its memory may be what decided the size of a batch."""
+    is_bound = options.accumulate or (plan.calls_modules and (options.batch_size or plan.bulk))
+    return length.batch_size // (options.accumulate or 1) if is_bound else None
 
 
 def stops_early(program: Program, modules: Mapping[str, nn.Module], options: Torch, run: Run) -> bool:

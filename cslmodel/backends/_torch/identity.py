@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-import torch
 from torch import nn
 
 from cslmodel._compiler.program import Program
@@ -17,6 +16,7 @@ from cslmodel._language import ops
 from cslmodel._language.models import by_name
 from cslmodel._language.nodes import walk
 from cslmodel._language.printing.text import describe
+from cslmodel._models.copies import digest as tensor_digest
 from cslmodel._models.protocol import Fitted
 
 from .processes import Processes
@@ -87,13 +87,7 @@ def start_digest(program: Program) -> str:
 def untrained_digests(modules: nn.Module) -> dict[str, str]:
     """A digest of each buffer, and of each parameter that gets no gradient, by its name."""
     tensors = [*modules.named_buffers(), *modules.named_parameters()]
-    return {
-        name: hashlib.sha256(
-            each.to_dense().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
-        ).hexdigest()
-        for name, each in tensors
-        if not each.requires_grad
-    }
+    return {name: tensor_digest(each) for name, each in tensors if not each.requires_grad}
 
 
 def _frozen_digest(program: Program) -> str:

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cslmodel._compiler.program import Program
+from cslmodel._evaluation.passes import calls_module, is_bulky
 from cslmodel._evaluation.torch_values import Interpreter
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, walk
@@ -122,12 +124,13 @@ def _losses(estimator: Estimator, batch: Batch, modules: Modules) -> Iterator[tu
     goal = program.objective.matrix.toarray()[0]
     for average in sorted(program.averages, key=lambda each: not goal[each.span].any()):
         name = _judged_model(average.value)
-        if name is None or average.distribution not in batch:
+        # Scores of a whole vocabulary or image have no one unit, and the search would take dozens of passes.
+        if name is None or average.distribution not in batch or _has_bulk(program, average.value, name):
             continue
         rows = batch[average.distribution]
         column = estimator.plan.averages[average.distribution].index(average)
         weights = rows.weights * (rows.slots[:, column] < program.size)
-        interpreter = Interpreter([average.value], program.binding.memory.encoders)
+        interpreter = estimator.plan.interpreter(average.value)
 
         def loss(
             node: Node = average.value, run: Interpreter = interpreter, weights: Tensor = weights
@@ -138,6 +141,15 @@ def _losses(estimator: Estimator, batch: Batch, modules: Modules) -> Iterator[tu
             return (values.reshape(len(values), -1).sum(1) * weights).sum()
 
         yield name, loss
+
+
+def _has_bulk(program: Program, value: Node, name: str) -> bool:
+    calls = (
+        each
+        for each in find([value], ops.Call)
+        if isinstance(each.op, ops.Call) and each.op.model.name == name
+    )
+    return any(calls_module(each) and is_bulky(program.binding.shapes[each]) for each in calls)
 
 
 def _judged_model(value: Node) -> str | None:

@@ -12,6 +12,8 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
+from cslmodel._evaluation.passes import Team
+
 T = TypeVar("T")
 
 _ALONE = ContextVar("alone", default=False)
@@ -47,6 +49,10 @@ class Processes:
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
             distributed.init_process_group("nccl" if cuda else "gloo")
             atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+
+    def team(self, workers: int = 0) -> Team:
+        """These processes, as they share the passes of a judgement."""
+        return Team(self.rank, self.size, self.gather, workers)
 
     def total(self, tensor: Tensor) -> Tensor:
         """The sum over processes, in place. Pass sums and counts: a mean of means is wrong for unequal shards."""

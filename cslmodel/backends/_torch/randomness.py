@@ -7,19 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from cslmodel._models.devices import seeded, set_seed
+
 
 def reseed(device: torch.device, *key: int) -> None:
-    seed = hash(key) % 2**63
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
+    set_seed(hash(key) % 2**63, device)
 
 
-@contextlib.contextmanager
-def private_randomness(seed: int, device: torch.device) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[device.index] if device.type == "cuda" else []):
-        reseed(device, seed)
-        yield
+def private_randomness(seed: int, device: torch.device) -> contextlib.AbstractContextManager[None]:
+    return seeded(hash((seed,)) % 2**63, device)
 
 
 @contextlib.contextmanager

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from tqdm.auto import tqdm
 
 from cslmodel._compiler.judging import judge
 from cslmodel._compiler.program import Program
+from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._models.torch_modules import from_modules
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
 
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
 _RECORDS = 100  # in a history: enough for a plot
 #: In steps. A record waits for the device, and a request to stop waits for a record.
 _SHORTEST_ROUND, _LONGEST_ROUND = 10, 200
+#: If a row were as likely to have got worse as better, all of these samples would improve one time in a thousand.
+_SAMPLES, _SAMPLE_ROWS = 10, 2
 _KEPT_START = (
     "Training found no feasible model better than the one that it started from, which is returned as it was."
 )
@@ -39,6 +44,7 @@ def solve(program: Program, options: Torch, run: Run) -> Outcome:
     device = defaults.device(options.device)
     with private_randomness(run.seed, device), torch.inference_mode(False), torch.enable_grad():
         training = Training(program, options, run, device)
+        program = training.program
         checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, training)
         history = checkpoint.resume() if checkpoint else []
         interrupts, interrupted = Interrupts(training.processes), False
@@ -74,17 +80,38 @@ def solve(program: Program, options: Torch, run: Run) -> Outcome:
         # Against a sampler or an adversary, the two objectives would be those of different problems.
         if stopped or training.draws or program.adversaries:
             return outcome
-        if training.processes.by_first(lambda: _start_is_better(program, outcome, run.seed)):
+        if _start_is_better(training, outcome):
             return replace(outcome, parameters=program.binding.parameters, notes=[_KEPT_START])
         return outcome
 
 
-def _start_is_better(program: Program, outcome: Outcome, seed: int) -> bool:
-    start = judge(program, program.binding.parameters, tol=outcome.tol, seed=seed, final=True)
-    if not (start.feasible and math.isfinite(start.objective)):
+def _start_is_better(training: Training, outcome: Outcome) -> bool:
+    """The processes judge together, which leaves each with the passes that the status needs."""
+    program, agreed = training.program, training.processes.by_first
+    judged = partial(judge, program, tol=outcome.tol, seed=training.run.seed, final=True)
+    end = cache(partial(judged, outcome.parameters))
+    is_feasible = training.plan.calls_modules and end().feasible
+    if training.plan.is_costly and agreed(lambda: is_feasible and _has_clearly_improved(program, outcome)):
         return False
-    end = judge(program, outcome.parameters, tol=outcome.tol, seed=seed, final=True)
-    return not (end.feasible and end.objective <= start.objective)
+    start = judged(program.binding.parameters)
+    is_rival = start.feasible and math.isfinite(start.objective)
+    return agreed(lambda: is_rival and not (end().feasible and end().objective <= start.objective))
+
+
+def _has_clearly_improved(program: Program, outcome: Outcome) -> bool:
+    """Whether the objective has fallen on each of several small samples, which saves a large module a whole pass."""
+    binding, rng = program.binding, np.random.default_rng(0)
+    for _ in range(_SAMPLES):
+        sample = binding.on({
+            name: table.take(rng.integers(len(table), size=_SAMPLE_ROWS)) for name, table in binding.tables.items()
+        })  # fmt: skip
+        start, end = (
+            Evaluator(sample, each).values([program.statement.objective])[0].item()
+            for each in (binding.parameters, outcome.parameters)
+        )
+        if not (end > start if program.statement.maximize else end < start):
+            return False
+    return True
 
 
 def _train(

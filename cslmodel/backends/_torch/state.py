@@ -6,6 +6,8 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from cslmodel._models.devices import for_float64
+
 TINY = 1e-300
 #: Buffers in the first release's checkpoints and state dicts, with their names now; None if they have gone.
 _RELEASED_NAMES = {"stake": "objective_size", "lean": "persistence", "centre": None}
@@ -33,11 +35,15 @@ class Snapshot:
 class State(nn.Module):
     """Buffers that follow their owner to a device but keep their precision.
 
-    `half()` on a network that holds a `Lagrangian` must not round the multipliers.
+    `half()` on a network that holds a `Lagrangian` must not round the multipliers. If the device has no float64, as
+    Apple's has none, they stay on the CPU.
     """
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)  # type: ignore[no-untyped-call]
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.to(for_float64(fn(tensor.new_zeros(0, dtype=torch.float32)).device))
+
+        return super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for old, new in _RELEASED_NAMES.items():

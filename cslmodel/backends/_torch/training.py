@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from functools import partial
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +18,14 @@ from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._language.models import differentiable
 from cslmodel._language.printing.text import describe
+from cslmodel._models.parameters import placed
 from cslmodel._models.torch_modules import Holder, to_module
 from cslmodel.backends._interface import Run
 
 from . import defaults
 from .batches.feed import Feed
 from .batches.plan import Plan, working_dtype
-from .batches.rows import Batch, Source
+from .batches.rows import Batch, Source, in_parts
 from .batches.slicing import validation_rows
 from .identity import require_agreement, signature
 from .initialisation import measure_units
@@ -30,7 +33,8 @@ from .pretrained import pretrained
 from .processes import Processes
 from .samplers import Draws
 from .state import TINY, State
-from .step.primal import GAME_MOMENTUM, MOMENTUM, Adam, StepSize, Unit, UserOptimizer, flat, gradient_of
+from .step.precision import Precision
+from .step.primal import GAME_MOMENTUM, MOMENTUM, Adam, StepSize, Unit, UserOptimizer, flat
 from .step.stepper import MEMORY, TOLERANCE, Stepper, tensors_of
 from .stopping import EarlyStopping
 
@@ -50,8 +54,14 @@ class Training(State):
         self.processes = Processes.current()
         self.plan = plan = Plan(program, working_dtype(program, handed_out=bool(run.samplers)))
         self.length = length = defaults.length(plan, options, run)
+        most = defaults.rows_in_a_pass(plan, length, options)
         #: Rows in a pass that takes no step.
-        self.chunk = length.batch_size * (8 if plan.dtype == torch.float64 else 4)
+        self.chunk = most or length.batch_size * (8 if plan.dtype == torch.float64 else 4)
+        #: Rows in a pass of this process in a step. Rare groups add rows to a batch, which then takes several.
+        self._most = most and math.ceil(most / self.processes.size)
+        self.precision = Precision(options.precision, device)
+        self.program = program = _placed(program, device, most, self.processes, options.workers or 0)
+        self.plan = plan = Plan(program, plan.dtype)
         self.models = copies(program, plan.dtype, device)
         self.registered = nn.ModuleList(self.models.values())
         self.tensors = tensors_of(self.models)
@@ -103,12 +113,20 @@ class Training(State):
         batch = {name: feed.rows(step, self.processes) for name, feed in self._feeds.items()}
         return batch | self.draws.rows(step) if self.draws else batch
 
+    def parts(self, step: int) -> list[Batch]:
+        return in_parts(self.batch(step), self._most)
+
+    def gradient(self, parts: Sequence[Batch], tensors: Sequence[Tensor], **options: Any) -> Tensor:
+        """The Lagrangian's gradient on a batch, from all processes. The options are those of `Stepper.loss`."""
+        losses = (partial(self.stepper.loss, each, self.models, **options) for each in parts)
+        total = reduce(operator.add, (self.precision.gradient(each, tensors) for each in losses))
+        return self.processes.mean(total if len(parts) == 1 else total / len(parts))
+
     def step(self) -> None:
         stepper, schedule, done = self.stepper, self.stepper.schedule, self.stepper.done
-        batch = self.batch(done)
-        stepper.begin(batch, self.models, start=self.run.duals)
-        gradient = gradient_of(stepper.loss(batch, self.models), self.tensors)
-        self.optimizer.step(self.processes.mean(gradient), done - schedule.start, schedule.primal(done))
+        parts = self.parts(done)
+        stepper.begin(parts[0], self.models, start=self.run.duals)
+        self.optimizer.step(self.gradient(parts, self.tensors), done - schedule.start, schedule.primal(done))
         stepper.step(self.models)
 
     def record(self) -> dict[str, Any]:
@@ -132,6 +150,7 @@ class Training(State):
             optimizer=getattr(self._options.optimizer, "__name__", None),
             learning_rate=(self._options.lr, self._options.dual_lr),
             tol=self._options.tol,
+            **({"precision": self._options.precision} if self._options.precision else {}),
         )
 
     def synchronise(self) -> None:
@@ -185,7 +204,8 @@ class Training(State):
     def _units(self) -> Mapping[Tensor, Unit]:
         if self.draws or self.program.adversaries:
             return {}
-        batch = {name: feed.rows(0, Processes()) for name, feed in self._feeds.items()}
+        whole = {name: feed.rows(0, Processes()) for name, feed in self._feeds.items()}
+        batch = in_parts(whole, self._most)[0]
         return measure_units(
             self.stepper, batch, self.models, move=not self.run.warm, trained=self._pretrained
         )
@@ -209,6 +229,16 @@ class Training(State):
             "Keep the arguments of log, sqrt, ** and / inside their domains, as in log(e + 1e-9); "
             "if it overflowed, lower lr or scale the inputs."
         )
+
+
+def _placed(
+    program: Program, device: torch.device, rows: int | None, processes: Processes, workers: int
+) -> Program:
+    """The program with users' modules where training runs, and with its passes over the tables shared out."""
+    parameters = placed(program.binding.parameters, device, rows)
+    return replace(
+        program, binding=replace(program.binding, parameters=parameters, team=processes.team(workers))
+    )
 
 
 def copies(program: Program, dtype: torch.dtype, device: torch.device) -> dict[str, nn.Module]:

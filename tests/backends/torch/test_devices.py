@@ -165,6 +165,7 @@ def test_lagrangian_steps_never_wait(build, moved, device):
 def test_the_steps_of_solve_never_wait(build, device, monkeypatch):
     if device == "meta":  # setting up may read values, and these do
         monkeypatch.setattr(defaults, "_network_lr", lambda _: 0.01)
+        monkeypatch.setattr("cslmodel.backends._torch.training.placed", lambda values, *_: values)
         monkeypatch.setattr(Training, "_units", lambda _: {})
         monkeypatch.setattr(Training, "_prices", lambda *_: np.ones(600))
     program, _ = prepare(build()._statement, DATA)

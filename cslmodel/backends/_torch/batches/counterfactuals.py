@@ -1,6 +1,6 @@
 """A model that is run on every value of a column has already been run on each row's own value."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -26,12 +26,14 @@ class _Choice:
 class SharingInterpreter:
     """An `Interpreter` that picks a score from its counterfactuals where it can, which saves a pass."""
 
-    def __init__(self, roots: Sequence[Node], encoders: Mapping[ops.Encoding, Encoder]) -> None:
+    def __init__(
+        self, roots: Sequence[Node], encoders: Mapping[ops.Encoding, Encoder], computed: Collection[Node] = ()
+    ) -> None:
         calls = [] if find(roots, ops.WorstCase) else find(roots, ops.Call)
         self._choices = {each: found for each in calls if (found := _choice(each, walk(roots), encoders))}
         variants = [each for choice in self._choices.values() for each in choice.variants]
         self._first = Interpreter(variants, encoders)
-        self._rest = Interpreter(roots, encoders, [*variants, *self._choices])
+        self._rest = Interpreter(roots, encoders, [*variants, *self._choices], computed)
         actual = [each.args[0] for each in self._choices]
         self.inputs = list(dict.fromkeys([*self._first.inputs, *actual, *self._rest.inputs]))
 

@@ -46,6 +46,7 @@ class Feed(State):
         epoch = epoch if self._deck.batches > 1 else 0
         if (epoch, processes) != self._dealt:
             self._deal(epoch, processes, afresh=position == 0)
+            self.source.read_ahead([rows for rows, _ in self._hands[position:]], (*self._key, epoch))
         return self.source.take(*self._hands[position], 1 / processes.size)
 
     def _deal(self, epoch: int, processes: Processes, *, afresh: bool) -> None:

@@ -22,8 +22,11 @@ class OutsideRows:
         self._inside = distinct_values(hash_rows(table, self._cells))
         self._outside: set[int] = set()
         self._batches = 0
+        self._is_collated = any(map(table.is_collated, self._cells))
 
     def note(self, batch: Any) -> None:
+        if self._is_collated:  # its rows are known without their padding, which a batch does not tell apart
+            return
         due = self._outside or self._batches % _INTERVAL == 0
         self._batches += 1
         if (

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ import torch
 from cslmodel._atoms import Atom
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Average, Program
+from cslmodel._evaluation.passes import calls_module, is_bulky
 from cslmodel._evaluation.torch_values import Interpreter
 from cslmodel._language import ops
 from cslmodel._language.models import by_name, owners
-from cslmodel._language.nodes import find, walk
+from cslmodel._language.nodes import Node, find, walk
 
 from .counterfactuals import SharingInterpreter
 
@@ -29,7 +31,9 @@ class Plan:
         encoders = program.binding.memory.encoders
         values = [each.value for each in _row_blocks(program)]
         conditions = [each.comparison.condition for each in program.per_row if each.comparison.condition]
-        self.rows = SharingInterpreter([*values, *conditions], encoders)
+        #: What follows from a frozen module's bulky output, which is computed in each pass and never kept.
+        self.streamed = program.binding.streamed(values) - set(conditions)
+        self.rows = SharingInterpreter([*values, *conditions], encoders, self.streamed)
         #: The averages that terms read, and so whose gradients need running estimates.
         self.inner = list(dict.fromkeys(each for term in program.terms for each in term.averages))
         self.terms = Interpreter(
@@ -51,6 +55,34 @@ class Plan:
         self.has_modes = any(
             each.module is not None and each.trainable for each in owners(program.statement.roots)
         )
+
+        calls = list(filter(calls_module, walk(values)))
+        self.calls_modules = bool(calls)
+        #: The most numbers that a module gives for a row, if they are bulky, and otherwise 0.
+        self.bulk = max(
+            map(math.prod, filter(is_bulky, (program.binding.shapes[each] for each in calls))), default=0
+        )
+        #: Whether a pass over a table costs so much that each must be needed.
+        self.is_costly = any(
+            program.binding.parameters[each.name].is_large
+            for each in owners(calls)
+            if each.module is not None
+        )
+
+    @cached_property
+    def flexible(self) -> set[Node]:
+        """The inputs that each batch may pad anew: a user's module takes any length, and no weight or mean does."""
+        shapes, values = self.program.binding.shapes, [each.value for each in _row_blocks(self.program)]
+        ours = [each.args[0] for each in find(values, ops.Call) if not calls_module(each)]
+        rigid = walk(
+            [*values, *ours], lambda each: each.args if shapes[each] and not calls_module(each) else ()
+        )
+        arrays = {each for each in walk(values) if shapes[each] and not isinstance(each.op, ops.Features)}
+        return arrays - set(rigid) if self.calls_modules else set()
+
+    def interpreter(self, value: Node) -> Interpreter:
+        """An interpreter of one of the averaged values, from the same inputs as `rows`."""
+        return Interpreter([value], self.program.binding.memory.encoders, computed=self.streamed)
 
     def entries(self, average: Average) -> int:
         return math.prod(self.program.binding.shapes[average.node])

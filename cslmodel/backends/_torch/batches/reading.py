@@ -41,12 +41,13 @@ def read(plan: Plan, name: str, batch: Any, modules: Modules, device: torch.devi
         rows = Source(plan, binding.on({name: as_table(batch)}), name, device, once=True).whole()
     for node, values in rows.inputs.items():
         if node in binding.shapes:
-            _require_shape(describe(node, 70), values, binding.shapes[node])
+            _require_shape(describe(node, 70), values, binding.shapes[node], node in plan.flexible)
     return replace(rows, mass=len(rows) / len(binding.tables[name]))
 
 
-def _require_shape(subject: str, values: Tensor, shape: tuple[int, ...]) -> None:
-    if squeezed(values).shape[1:] != (() if shape == (1,) else shape):
+def _require_shape(subject: str, values: Tensor, shape: tuple[int, ...], may_vary: bool = False) -> None:
+    found = squeezed(values).shape[1:]
+    if found != (() if shape == (1,) else shape) and not (may_vary and values.ndim == 1 + len(shape)):
         raise DataError(
             f"In this batch {subject} has shape {tuple(values.shape[1:])} in each row, but in training it had "
             f"{shape}. Give batches the columns of the training table."
@@ -111,7 +112,9 @@ class _TensorBatch:
             return self._send(self._host.static(of))
         if isinstance(op, ops.Column):
             values = squeezed(self._tensors[op.name].to(self._device))
-            _require_shape(f"the column {op.name!r}", values, self._host.shapes[of])
+            _require_shape(
+                f"the column {op.name!r}", values, self._host.shapes[of], of in self._plan.flexible
+            )
             return (
                 values.to(self._plan.dtype)
                 if values.is_floating_point() or values.dtype == torch.bool

@@ -1,7 +1,7 @@
 """Rows of a table as tensors, with each row's place among the quantities."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,9 +40,31 @@ class Rows:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def part(self, number: int, count: int) -> "Rows":
+        """One of `count` parts, which stands for the table as the whole does. Too few rows to part stay whole."""
+        if count == 1 or len(self) < count:
+            return self
+        chosen = torch.arange(number, len(self), count, device=self.weights.device)
+        return Rows(
+            {node: values.index_select(0, chosen) for node, values in self.inputs.items()},
+            self.slots[number::count].contiguous(),
+            self.weights[number::count],
+            self.mass / count,
+            None if self.index is None else self.index[number::count],
+        )
+
 
 #: By distribution.
 Batch = Mapping[str, Rows]
+
+
+def in_parts(batch: Batch, most: int | None) -> list[Batch]:
+    """The batch in even parts of at most so many rows. A part keeps two, as BatchNorm needs, unless `most` is 1."""
+    if most is None:
+        return [batch]
+    rows = max(map(len, batch.values()), default=1)
+    count = max(1, min(math.ceil(rows / most), rows // min(most, 2)))
+    return [{name: each.part(number, count) for name, each in batch.items()} for number in range(count)]
 
 
 class Source:
@@ -67,6 +89,11 @@ class Source:
         masks = [each.mask for each in self._plan.per_row[self._name] if each.mask is not None]
         distinct = {id(each): each for each in self._members if each is not None}
         return [*(each.astype(np.int64) for each in distinct.values()), *(mask - 1 for mask in masks)]
+
+    def read_ahead(self, batches: Sequence[Tensor], key: Sequence[int]) -> None:
+        """Say which rows `take` will be asked for, in order, so that loader workers can fetch them."""
+        if (workers := self._binding.team.workers) and self._resident is None:
+            self._binding.tables[self._name].read_ahead([each.numpy() for each in batches], workers, key)
 
     def whole(self) -> Rows:
         return self._read(None)

@@ -15,10 +15,9 @@ from cslmodel._models.torch_modules import evaluating
 from cslmodel.backends._interface import Run
 
 from ..batches.plan import contested
-from ..processes import alone
 from ..randomness import private_randomness
 from ..step.estimator import Modules
-from ..step.primal import GAME_MOMENTUM, Adam, StepSize, assign, flat, gradient_of
+from ..step.primal import GAME_MOMENTUM, Adam, StepSize, assign, flat
 from ..step.stepper import Stepper, tensors_of
 from ..training import Training
 from .linearisation import Linearisation, Reading
@@ -90,21 +89,21 @@ def _restored_from(restorer: Restorer, start: Reading, stepper: Stepper) -> Read
     if not (end := restorer.repair(start)).feasible:
         return end
     prices = np.pad(multipliers(stepper), (0, len(end.excess) - len(stepper.program.rows)))
-    return restorer.polish(restorer.tighten(end, prices))
+    return restorer.polish(end if restorer.problem.is_costly else restorer.tighten(end, prices))
 
 
 def restored(program: Program, stepper: Stepper, options: Torch) -> tuple[Modules, Sequence[str]]:
     """Run `finish` on copies of the models of a user's own loop. Returns them, with its explanation."""
     device = stepper.goal.device
-    with alone(), private_randomness(0, device), torch.inference_mode(False), torch.enable_grad():
+    with private_randomness(0, device), torch.inference_mode(False), torch.enable_grad():
         training = Training(program, replace(options, epochs=1), Run(warm=True), device)
         training.stepper.load_state_dict(stepper.state_dict())
         training.stepper.schedule = stepper.schedule
         # Steps of length 0 teach Adam the gradients' sizes, by which restoration measures distance.
         with evaluating(training.models.values()):
             for step in range(10):
-                loss = training.stepper.loss(training.batch(step), training.models, keep=False, draw=step)
-                training.optimizer.step(gradient_of(loss, training.tensors), step, 0)
+                gradient = training.gradient(training.parts(step), training.tensors, keep=False, draw=step)
+                training.optimizer.step(gradient, step, 0)
         return training.models, finish(training).reasons
 
 
@@ -168,5 +167,6 @@ def _ascend(training: Training, attempt: int) -> None:
     optimizer = Adam([StepSize(each, rates[each]) for each in tensors], GAME_MOMENTUM)
     for step in range(_ASCENT_STEPS):
         position = stepper.done + attempt * _ASCENT_STEPS + step
-        loss = stepper.loss(training.batch(position), training.models, keep=False, draw=position)
-        optimizer.step(training.processes.mean(gradient_of(loss, tensors)), step, 1 - step / _ASCENT_STEPS)
+        gradient = training.gradient(training.parts(position), tensors, keep=False, draw=position)
+        optimizer.step(gradient, step, 1 - step / _ASCENT_STEPS)
+    training.synchronise()

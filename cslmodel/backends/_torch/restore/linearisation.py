@@ -27,6 +27,7 @@ _GRADIENT_CELLS, _MOST_GRADIENTS = 1 << 25, 400  # the Jacobian fits in 256 MB, 
 _MOST_PASSES = 24  # over a table, for one linearisation
 #: A slope from this many rows is good enough to aim by; values always come from all of them.
 _SAMPLE = 1 << 16
+_COSTLY_SAMPLE = 256  # the same for a large module
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Linearisation:
         self._stepper, self._modules, self._sources = stepper, modules, sources
         self._seed, self._chunk = seed, chunk
         self._program = program = stepper.program
+        #: Whether a reading costs too much to be spent on a small gain in the objective.
+        self.is_costly = stepper.estimator.plan.is_costly
         self._tensors, self._processes = tensors_of(modules), Processes.current()
         self._interpreters: dict[Node, Interpreter] = {}
         lengths = [sources[each.distribution].length for each in program.per_row]
@@ -77,7 +80,8 @@ class Linearisation:
 
     def read(self, point: Tensor) -> Reading:
         assign(self._tensors, point)
-        return Reading(point, *self._processes.by_first(self._values), self._equality)
+        values = self._values()  # the processes share the passes, and then all go by one's arithmetic
+        return Reading(point, *self._processes.by_first(lambda: values), self._equality)
 
     def _values(self) -> tuple[Array, float, Array, Array, Array]:
         program = self._program
@@ -165,8 +169,10 @@ class Linearisation:
         """The gradient of the sum of `value` over these rows, each weighted by its line of `table`."""
         estimator, source, processes = self._stepper.estimator, self._sources[name], self._processes
         if value not in self._interpreters:
-            self._interpreters[value] = Interpreter([value], self._program.binding.memory.encoders)
-        order = np.random.default_rng(self._seed).permutation(len(rows))[:_SAMPLE]
+            self._interpreters[value] = estimator.plan.interpreter(value)
+        order = np.random.default_rng(self._seed).permutation(len(rows))[
+            : _COSTLY_SAMPLE if self.is_costly else _SAMPLE
+        ]
         total, mine = torch.zeros_like(self.point()), order[processes.rank :: processes.size]
         for start in range(0, len(mine), self._chunk):
             part = np.sort(mine[start : start + self._chunk])

@@ -62,7 +62,7 @@ class Restorer:
                     break
             stalled = merit(best) > _STALL * merit(reading)
             stalls, width = (stalls + 1, width + 1) if stalled else (0, width)
-            reading = self._draw_back(reading, best) if best.feasible else best
+            reading = self._draw_back(reading, best) if best.feasible and not self.problem.is_costly else best
         return reading
 
     def tighten(self, reading: Reading, multipliers: Array) -> Reading:

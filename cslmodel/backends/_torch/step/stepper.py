@@ -4,6 +4,7 @@ Nothing in a step reads a value back from the device. So a step with a value tha
 other, and then undone on the device.
 """
 
+import contextlib
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import PerRow, Program
 from cslmodel._language.nodes import Node, number
+from cslmodel._models.devices import eagerly
 from cslmodel._models.torch_modules import evaluating
 
 from ..batches.plan import Plan, contested
@@ -132,7 +134,9 @@ class Stepper(State):
 
         Without `keep` the statistics are dropped, and `draw` tells such passes' noise apart.
         """
-        found = self.measure(batch, modules, draw)
+        # An adversary's share takes a backward pass of its own, which a compiled module allows only once.
+        with eagerly() if self.program.adversaries else contextlib.nullcontext():
+            found = self.measure(batch, modules, draw)
         if not self._unanswered:  # or else the multipliers are as they were in the last step
             coefficients = self.rows.pull(self._priced(), self.goal)
             self._prices = coefficients, self.estimator.by_slot(coefficients)
@@ -250,7 +254,8 @@ class Stepper(State):
             tensors = tensors_of({name: modules[name] for name in adversary.names})
             own = self.estimator.weighted(found, gain.pull(-torch.ones_like(gain.constant)))
             point = flat(tensors)
-            total = total + ((point - point.detach()) * gradient_of(own - loss, tensors, keep=True)).sum()
+            share = ((point - point.detach()) * gradient_of(own - loss, tensors, keep=True)).sum()
+            total = total + share.to(total.device)
         return total
 
     def _calibrate(self, batch: Batch, modules: Modules, start: Mapping[str, Array]) -> None:
@@ -261,7 +266,7 @@ class Stepper(State):
         tensors = tensors_of(modules)
 
         def slopes(loss: Tensor) -> Tensor:
-            pieces = shaped(gradient_of(loss, tensors, keep=True).double(), tensors)
+            pieces = shaped(gradient_of(loss, tensors, keep=True).to(self.goal.device).double(), tensors)
             return torch.stack([piece.norm() for piece in pieces])
 
         def balance(loss: Tensor) -> Tensor:
