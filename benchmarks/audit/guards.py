@@ -81,6 +81,7 @@ def _refusing(both, trained, rng):
     both = both.assign(visitor=rng.permutation(len(both)))
     train, test = as_table(both[:trained]), as_table(both[trained:])
     marks = [fingerprint(train, columns, features=columns[:-1], unit=unit) for unit in (None, "visitor")]
+    marks.append(fingerprint(train, [columns[0], columns[-1]], features=columns[:1]))  # the rest go unread
     marks += [FINGERPRINT.loads(FINGERPRINT.dumps(mark)) for mark in marks]
     refused = (
         any(mark.matches(test) for mark in marks),

@@ -6,6 +6,7 @@ import numpy as np
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._data import Fingerprint, Table, fingerprint, repeating_identifier, repeats
+from cslmodel._data.identifiers import cuts_across, names_someone
 from cslmodel._errors import DataError
 from cslmodel._language import ops
 from cslmodel._language.distributions import declarations
@@ -47,7 +48,8 @@ def columns_in(roots: Sequence[Node], table: Table) -> list[ops.Name]:
     reads = [each.op for each in find(roots, ops.Reads)]
     named = {op.name for op in reads if isinstance(op, ops.Column)}
     wholes = {op for op in reads if isinstance(op, ops.Features | ops.Rows)}
-    return [name for name in table.names if name in named or any(each.may_read(name) for each in wholes)]
+    swept = {name for name in table.names if any(each.may_read(name) for each in wholes)}
+    return [name for name in table.all_names if name in named or name in swept]
 
 
 def _categories(roots: Sequence[Node]) -> set[ops.Name]:
@@ -94,16 +96,33 @@ def fingerprints(program: Program, tables: Mapping[str, Table] | None = None) ->
     return marks
 
 
-def recognition(seen: Fingerprint, table: Table, draws: ops.Draws) -> tuple[str, str] | None:
+def recognition(
+    seen: Fingerprint, table: Table, draws: ops.Draws, roots: Sequence[Node]
+) -> tuple[str, str] | None:
     """How a table is related to a marked one, as a verb with its object to come, and what to do about it."""
     if seen.matches(table):
         return "has the same rows as", FRESH_ROWS
     if seen.overlaps(table, independent=draws.independent):
         return "shares many rows with", FRESH_ROWS
-    if seen.unit in table.names and not draws.independent and seen.shares_units(table, seen.unit):
+    if (
+        seen.unit is not None
+        and _must_differ(seen.unit, table, draws, roots)
+        and seen.shares_units(table, seen.unit)
+    ):
         remedy = "Split by that column, so that each unit is on one side."
         return f"shares values of {seen.unit!r} with", remedy + f" {REMEDIES}" * (draws.unit is None)
     return None
+
+
+def _must_differ(name: ops.Name, table: Table, draws: ops.Draws, roots: Sequence[Node]) -> bool:
+    """Whether an earlier table's identifier is one here too. A shop that many customers share is a category."""
+    if name not in table.all_names or draws.independent:
+        return False
+    if name != draws.unit and name in _categories(roots):
+        return False
+    return (
+        draws.unit not in table.all_names or names_someone(name) or not cuts_across(table, name, draws.unit)
+    )
 
 
 def in_sample(roots: Sequence[Node], table: Table, draws: ops.Draws) -> tuple[str, str] | None:
@@ -112,7 +131,7 @@ def in_sample(roots: Sequence[Node], table: Table, draws: ops.Draws) -> tuple[st
         # `.on` may have moved the model to a distribution with another unit.
         if any(read.draws.unit == draws.unit and owner in owners([call]) for call, read in _on_rows(roots)):
             owner.origin.add_unit(draws.unit, owner.name)
-        found = [recognition(seen, table, draws) for seen in owner.origin.marks]
+        found = [recognition(seen, table, draws, roots) for seen in owner.origin.marks]
         if any(found) or owner.origin.shares_rows(table, independent=draws.independent):
             fault, remedy = next(filter(None, found), ("shares rows with", FRESH_ROWS))
             return f"{fault} the one that the frozen model {owner.name!r} was fitted on", remedy

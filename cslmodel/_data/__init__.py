@@ -10,7 +10,7 @@ from .fingerprints import FINGERPRINT, Fingerprint, fingerprint
 from .hashing import digest
 from .overlap import share_rows
 from .records import Records
-from .repeats import repeating_identifier, repeats
+from .repeats import owners_of_rows, repeating_identifier, repeats
 from .table import Table, as_table, is_table
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "digest",
     "fingerprint",
     "is_table",
+    "owners_of_rows",
     "repeating_identifier",
     "repeats",
     "share_rows",

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .columns import Array, Levels, Name, Numbers, Sparse, Stored
-from .filters import HANDFUL, distinct_values
+from .filters import HANDFUL, distinct_values, generous
 from .hashing import (
     MOST_COLUMNS,
     cell_values,
@@ -33,6 +33,7 @@ _MARGIN = 4  # copies for each nearly equal row; columns that depend on each oth
 _FEWEST_ORIGINALS = 4  # a few rows of defaults or placeholders may repeat any number of times
 _FEWEST_MEASUREMENTS = 3  # two may be the coordinates of a shop
 _FEWEST_COUNTS = 40  # so many are all even by chance once in 2**40 times
+_MOST_DEALT = 2  # a fold and a key; more even columns are the table's own
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # any large odd number keeps the keys of different rows apart
 _SAMPLE = 512  # rows: enough for a share to within a few percent
 _NEARLY_ALL = 0.9  # of a measurement's values differ; the rest may be zeros or defaults
@@ -63,13 +64,25 @@ def _find(table: Table, read: dict[Name, int]) -> Copies | None:
     hashes = hash_rows(table, cells)
     if len(table) - len(distinct_values(hashes)) <= HANDFUL:
         return None
-    if _measurements(table, cells, hashes) < _FEWEST_MEASUREMENTS:
-        # What is read may be too coarse to tell, so the other columns in memory are heard too.
-        others = [name for name in table.names if name not in read and not table.is_unique_text(name)]
-        others = [n for n in others if table.is_readable(n) and not isinstance(table.column(n), Stored)]
-        more = chosen_cells(table, others)
-        cells |= {name: count for name, count in more.items() if not _numbers_the_rows(table, name)}
-        hashes = hash_rows(table, cells)
+    if _measurements(table, cells, hashes) >= _FEWEST_MEASUREMENTS:
+        return _copies_on(table, cells)
+    # What is read may be too coarse to tell, so the other columns in memory are heard too.
+    others = [name for name in table.names if name not in read and not table.is_unique_text(name)]
+    others = [n for n in others if table.is_readable(n) and not isinstance(table.column(n), Stored)]
+    more = {
+        name: count
+        for name, count in chosen_cells(table, others).items()
+        if not _numbers_the_rows(table, name)
+    }
+    if found := _copies_on(table, cells | more):
+        return found
+    # A fold or a random key that was dealt out after copying tells the copies apart.
+    kept = {name: count for name, count in more.items() if not _is_dealt(table, name)}
+    return _copies_on(table, cells | kept) if 0 < len(more) - len(kept) <= _MOST_DEALT else None
+
+
+def _copies_on(table: Table, cells: dict[Name, int]) -> Copies | None:
+    hashes = hash_rows(table, cells)
     order = np.argsort(hashes)
     starts = np.flatnonzero(np.r_[True, np.diff(hashes[order]) != 0])
     counts = np.diff(starts, append=len(table))
@@ -214,6 +227,21 @@ def _numbers_the_rows(table: Table, name: Name) -> bool:
     if np.any(head != np.round(head)) or len(np.unique(head)) < len(head):
         return False
     return len(distinct_values(values)) == len(values)
+
+
+def _is_dealt(table: Table, name: Name) -> bool:
+    """Whether a column is spread evenly over a few values, or over [0, 1], as random labels of rows are."""
+    column = table.column(name)
+    if isinstance(column, Levels):
+        values = table.select(column.codes)
+    elif isinstance(column, Numbers) and column.values.ndim == 1:
+        values = table.unchecked(name)
+    else:
+        return False
+    if values.dtype.kind == "f" and 0 <= values.min() < values.max() <= 1:
+        values = np.floor(values * HANDFUL)
+    counts = np.unique(values, return_counts=True)[1]
+    return 1 < len(counts) <= HANDFUL and bool(np.all(counts <= generous(len(table) // len(counts))))
 
 
 def _is_on_a_grid(numbers: Array, is_repeated: Array) -> bool:

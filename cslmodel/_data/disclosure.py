@@ -1,10 +1,12 @@
 """How much a figure or a level may say about the rows behind it, once it leaves memory."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from .columns import Level
+import numpy as np
+
+from .columns import Array, Level
 
 #: No figure of fewer rows is written down. Statistical offices commonly suppress cells at this size.
 FEWEST_ROWS = 10
@@ -31,10 +33,16 @@ def outward(value: float, side: int) -> float:
     return float(Context(DIGITS, rounding).create_decimal(repr(float(value))))
 
 
-def common_among(levels: Sequence[Level], counts: Iterable[int]) -> tuple[Level, ...]:
-    """List the levels that many rows share, from the levels that occur and the rows of each."""
+def common_among(levels: Sequence[Level], codes: Array, owners: Array | None) -> tuple[Level, ...]:
+    """List the levels that many rows share. `codes` are the rows' positions among those that occur.
+
+    Rows of one owner count once, since a name that stands in each of a patient's twenty visits is still one person's.
+    """
     is_text = any(isinstance(level, str) for level in levels)
     is_measurement = any(isinstance(level, float) and not level.is_integer() for level in levels)
     if is_measurement or len(levels) > (_MOST_TEXTS if is_text else _MOST_NUMBERS):
         return ()
+    if owners is not None:
+        codes = np.unique(np.unique(owners, return_inverse=True)[1] * len(levels) + codes) % len(levels)
+    counts = np.bincount(codes, minlength=len(levels))
     return tuple(level for level, count in zip(levels, counts, strict=True) if count >= FEWEST_ROWS)

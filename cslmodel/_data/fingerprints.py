@@ -3,12 +3,13 @@
 import base64
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from cslmodel._codecs import (
+    COUNT,
     FINITE,
     FLAG,
     NAME,
@@ -32,8 +33,11 @@ from .hashing import MOST_COLUMNS, chosen_cells, column_hashes, hash_rows
 from .identifiers import unit_hashes
 from .overlap import MOST_DECIMALS, Part, Seen, remember_rows
 from .table import Table
+from .tallies import MOST_BUCKETS, is_too_alike, tally, telling_columns
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
+#: Where a smaller share of the rows differ, too few occur once for the filters to know them again.
+_DISTINCT_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Fingerprint:
     units: Filter | None = None
     exact_units: Array | None = field(default=None, compare=False, repr=False)  # never saved
     format_1: Sketch | None = None  # what an older file holds instead
+    tallied: tuple[int, ...] = ()  # the rows in each bucket, where they repeat by nature
 
     def matches(self, table: Table, *, by_chance: bool = False) -> bool:
         """Whether the table has the same rows, on those of the hashed columns that it has.
@@ -82,11 +87,16 @@ class Fingerprint:
         """
         if self.format_1:
             return self.format_1.overlaps(table)
-        return any(seen.overlaps(table, independent=independent) for seen in self.seen)
+        if any(seen.overlaps(table, independent=independent) for seen in self.seen):
+            return True
+        cells = {name: count for name, count, _ in self.hashed}
+        if independent or not (self.tallied and all(map(table.is_readable, cells))):
+            return False
+        return is_too_alike(self.tallied, hash_rows(table, cells))
 
     def shares_units(self, table: Table, unit: Name) -> bool:
         """Whether the column `unit` has units that training had: any at all or, once saved, many."""
-        if self.units is None or unit not in table.names:
+        if self.units is None or unit not in table.all_names:
             return False
         units = _units(table, unit)
         if self.exact_units is None:
@@ -107,11 +117,18 @@ def fingerprint(
         hashed = tuple(
             (name, count, checksum(column_hashes(table, name, count))) for name, count in cells.items()
         )
-        whole, seen = checksum(hash_rows(table, cells)), remember_rows(table, names, inputs, unit)
+        hashes = hash_rows(table, cells)
+        mark = Fingerprint(
+            tuple(names), len(table), hashed, checksum(hashes), remember_rows(table, names, inputs, unit)
+        )
+        if len(distinct_values(hashes)) < _DISTINCT_SHARE * len(table):
+            wider = [*cells, *telling_columns(table, names)]
+            finer = remember_rows(table, names, wider, unit)[-1:] if len(wider) > len(cells) else ()
+            mark = replace(mark, seen=(*mark.seen, *finer), tallied=tally(table, cells, hashes))
         if unit is None:
-            return Fingerprint(tuple(names), len(table), hashed, whole, seen)
+            return mark
         units = _units(table, unit)
-        return Fingerprint(tuple(names), len(table), hashed, whole, seen, unit, Filter.of(units), units)
+        return replace(mark, unit=unit, units=Filter.of(units), exact_units=units)
 
     return table.remember(("fingerprint of", tuple(names), tuple(inputs), unit), take)
 
@@ -128,8 +145,7 @@ def _units(table: Table, unit: Name) -> Array:
 
 
 def _fits(mark: Fingerprint) -> bool:
-    entries: list[tuple[Any, ...]] = [*mark.hashed, *(part for seen in mark.seen for part in seen.view)]
-    entries += mark.format_1.hashed if mark.format_1 else ()
+    entries: list[tuple[Any, ...]] = [*mark.hashed, *(mark.format_1.hashed if mark.format_1 else ())]
     is_small = max(len(mark.hashed), len(mark.seen), *(len(seen.view) for seen in mark.seen)) <= MOST_COLUMNS
     return is_small and {entry[0] for entry in entries} <= set(mark.columns)
 
@@ -141,7 +157,7 @@ def _as_fields(mark: Fingerprint) -> dict[str, Any]:
 
 def _as_fingerprint(saved: dict[str, Any]) -> Fingerprint:
     kept = (saved[name] for name in ("columns", "rows", "checksums", "whole", "filters"))
-    return Fingerprint(*kept, *(saved["units"][0] if saved["units"] else ()))
+    return Fingerprint(*kept, *(saved["units"][0] if saved["units"] else ()), tallied=saved["tallied"])
 
 
 def _write(mark: Fingerprint, context: Context) -> Any:
@@ -173,5 +189,8 @@ _CURRENT = fields(
     whole=_CHECKSUM,
     filters=listed(_SEEN),
     units=listed(row(NAME, _FILTER)),
+    tallied=listed(COUNT)
+    .where(lambda counts: len(counts) <= MOST_BUCKETS and (any(counts) or not counts), "it is no tally")
+    .omitting(()),
 ).converted(_as_fields, _as_fingerprint)
 FINGERPRINT = Codec(_write, _read).where(_fits, "it has too many columns, or one that it does not list")

@@ -47,14 +47,30 @@ _WHOLE = re.compile(r"-?\d{1,18}(?=(\.0+)?$)")
 
 def fewest_values(table: Table, name: Name) -> int | None:
     """Say from how many different values a column is taken for an identifier, or None if it never is."""
-    words = " ".join(filter(None, _WORD_BREAK.split(str(name)))).casefold()
-    if _NAMES_SOMEONE.fullmatch(words):
+    words = _words(name)
+    if names_someone(name):
         return _FEW
     if _NAMES_A_CATEGORY.fullmatch(words):
         return None
     if _NAMES_SOMETHING.fullmatch(words) or _look_like_identifiers(table.glimpse(name)):
         return _MANY
     return None
+
+
+def names_someone(name: Name) -> bool:
+    """Whether a column's name leaves no doubt that it identifies a person or an account."""
+    return bool(_NAMES_SOMEONE.fullmatch(_words(name)))
+
+
+def _words(name: Name) -> str:
+    return " ".join(filter(None, _WORD_BREAK.split(str(name)))).casefold()
+
+
+def cuts_across(table: Table, name: Name, unit: Name) -> bool:
+    """Whether some value of a column has rows in several units."""
+    values = unit_hashes(table, name)
+    pairs = mix(values) + unit_hashes(table, unit)
+    return len(np.unique(pairs[values != 0])) > len(np.unique(values[values != 0]))
 
 
 def value_counts(table: Table, name: Name) -> Array:

@@ -48,7 +48,7 @@ class Origin:
     def _mark(self, unit: Name | None) -> None:
         """Take the table's fingerprint with this unit, or else with any identifier that repeats in it."""
         if self.table is not None:
-            unit = unit if unit in self.table.names else repeating_identifier(self.table)
+            unit = unit if unit in self.table.all_names else repeating_identifier(self.table)
             self._marks[fingerprint(self.table, self.table.names, features=self._inputs, unit=unit)] = None
 
     def shares_rows(self, table: Table, *, independent: bool) -> bool:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from .columns import Name
+from .columns import Array, Name
 from .copies import find_copies
 from .filters import HANDFUL
-from .identifiers import fewest_values, value_counts
+from .identifiers import fewest_values, unit_hashes, value_counts
 from .table import Table
 
 
@@ -32,7 +32,13 @@ def repeats(table: Table, columns: Iterable[Name], *, meant: Iterable[Name] = ()
 def repeating_identifier(table: Table, *, meant: Iterable[Name] = ()) -> Name | None:
     """Find a column, read or not, that looks like an identifier and repeats."""
     excused = set(meant)
-    return next((name for name in table.names if name not in excused and _most_rows(table, name)), None)
+    return next((name for name in table.all_names if name not in excused and _most_rows(table, name)), None)
+
+
+def owners_of_rows(table: Table, unit: Name | None) -> Array | None:
+    """Tell whose each row is, by the unit or else by an identifier that repeats. None if each is its own."""
+    name = unit if unit in table.all_names else repeating_identifier(table)
+    return None if name is None else unit_hashes(table, name)
 
 
 def _most_rows(table: Table, name: Name) -> int:

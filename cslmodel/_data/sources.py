@@ -3,6 +3,7 @@
 import copy
 import math
 import re
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -39,10 +40,13 @@ _ACCEPTED = (
 class Source:
     """All the rows of one table, with what is known about them so far. Slices of the table share it."""
 
-    def __init__(self, data: Any, names: Iterable[Any], length: int, lazy: bool = False) -> None:
+    def __init__(
+        self, data: Any, names: Iterable[Any], length: int, lazy: bool = False, indexes: Iterable[Name] = ()
+    ) -> None:
         self.data = data
         self.names = _checked_names(names)
-        self.name_set = frozenset(self.names)
+        self.all_names = (*self.names, *indexes)
+        self.name_set = frozenset(self.all_names)
         self.length = length
         self.lazy = lazy
         self.complete: set[Name] = set()  # columns found to have no missing or infinite value
@@ -70,7 +74,7 @@ class Source:
     def subset(self, rows: Array) -> "Source":
         """Copy some rows, in their own container and types. Messages go on numbering them as before."""
         other = open_source(_rows_of(self.data, rows))
-        other.numbers = rows
+        other.names, other.numbers = self.names, rows
         return other
 
     def cells(self, name: Name, rows: slice) -> Sequence[Any] | Array:
@@ -212,7 +216,7 @@ def open_source(data: Any) -> Source:
     if is_instance(data, "narwhals", "DataFrame"):
         data = data.to_native()
     if is_instance(data, "pandas", "DataFrame"):
-        return Source(data.copy(deep=False), data.columns, len(data))
+        return _from_pandas(data)
     if is_instance(data, "polars", "DataFrame"):
         return Source(data, data.columns, len(data))
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
@@ -240,6 +244,16 @@ def _rows_of(data: Any, rows: Array) -> Any:
     if is_instance(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
         return data.take(rows)
     return getattr(data, "iloc", data)[rows]
+
+
+def _from_pandas(given: Any) -> Source:
+    """The named levels of the index can be read as columns, since `set_index` moves identifiers there."""
+    frame, levels = given.copy(deep=False), list(given.index.names)
+    indexes = [n for n in levels if isinstance(n, str) and levels.count(n) == 1 and n not in given.columns]
+    with warnings.catch_warnings(action="ignore"):  # of a frame that is fragmented, or was sliced
+        for name in indexes:
+            frame[name] = given.index.get_level_values(name)
+    return Source(frame, given.columns, len(given), indexes=indexes)
 
 
 def _from_mapping(columns: dict[Any, Any]) -> Source:

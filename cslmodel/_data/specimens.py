@@ -10,10 +10,11 @@ import numpy as np
 
 from cslmodel._codecs import FLAG, LEVELS, NAME, SHAPE, choice, listed, record, row
 
-from .columns import Level, Name
+from .columns import Array, Level, Name
 from .disclosure import FEWEST_ROWS, coarse, common_among
 from .frames import RawRows
 from .hashing import mix
+from .repeats import owners_of_rows
 from .table import as_table
 
 #: Rows enough to show a column's common values.
@@ -46,10 +47,15 @@ class Specimen:
     is_polars: bool
 
     @staticmethod
-    def of(rows: RawRows, private: Collection[Name | None]) -> Specimen:
-        """Sketch the rows. Nothing is kept of the values in the `private` columns."""
-        sample = RawRows(rows.table.take(slice(None, None, -(-len(rows) // _SAMPLE))), rows.columns)
-        sketches = (_sketch(name, sample.values(name), is_private=name in private) for name in rows.names)
+    def of(rows: RawRows, units: Collection[Name | None]) -> Specimen:
+        """Sketch the rows. Nothing is kept of the values in the columns of `units`."""
+        chosen = slice(None, None, -(-len(rows) // _SAMPLE))
+        sample = RawRows(rows.table.take(chosen), rows.columns)
+        owners = owners_of_rows(rows.table, min(set(units) - {None}, key=str, default=None))
+        owners = None if owners is None else owners[chosen]
+        sketches = (
+            _sketch(name, sample.values(name), owners, is_private=name in units) for name in rows.names
+        )
         return Specimen(tuple(sketches), rows.is_polars)
 
     @property
@@ -71,7 +77,7 @@ class Specimen:
         return RawRows(as_table(columns), None)
 
 
-def _sketch(name: Name, values: Any, *, is_private: bool) -> Sketch:
+def _sketch(name: Name, values: Any, owners: Array | None, *, is_private: bool) -> Sketch:
     import pandas as pd
 
     if values.ndim > 1:
@@ -80,12 +86,13 @@ def _sketch(name: Name, values: Any, *, is_private: bool) -> Sketch:
     kind = (
         "category" if isinstance(values.dtype, pd.CategoricalDtype) else kinds.get(values.dtype.kind, "text")
     )
+    owners = None if owners is None else owners[values.notna().to_numpy()]
     values = values.dropna()
     if is_private or kind == "date" or len(values) < FEWEST_ROWS:
         return Sketch(name, kind, (), ())
     is_number = pd.api.types.is_numeric_dtype(values.dtype.categories if kind == "category" else values)
-    levels, counts = np.unique(values.tolist() if is_number else list(map(str, values)), return_counts=True)
-    typical = common_among(levels.tolist(), counts.tolist())
+    levels, codes = np.unique(values.tolist() if is_number else list(map(str, values)), return_inverse=True)
+    typical = common_among(levels.tolist(), codes, owners)
     if kind in ("float", "int") and not typical and len(values) >= FEWEST_ROWS * len(_QUANTILES):
         typical = tuple(map(coarse, np.quantile(values.to_numpy(float), _QUANTILES, method="lower")))
     return Sketch(name, kind, (), tuple(each for each in typical if each not in (np.inf, -np.inf)))

@@ -77,6 +77,11 @@ class Table:
         return self._source.names
 
     @property
+    def all_names(self) -> tuple[Name, ...]:
+        """The columns, and then the named levels of a pandas index, which are read only when asked for by name."""
+        return self._source.all_names
+
+    @property
     def lazy(self) -> bool:
         """Whether array columns may not fit in memory, and so should be read through `take`."""
         return self._source.lazy

@@ -16,9 +16,10 @@ import numpy as np
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._codecs import COUNT, LEVELS, NAME, TEXT, expect, fields, listed, row
-from cslmodel._data import Level, Name, Table
+from cslmodel._data import Level, Name, Table, owners_of_rows
 from cslmodel._data.columns import Levels, Numbers, is_of_one_kind, number_levels
 from cslmodel._data.disclosure import FEWEST_ROWS, common_among
+from cslmodel._data.levels import occurring
 
 #: One level of each of several columns.
 Cell = tuple[Level, ...]
@@ -53,11 +54,13 @@ class Census:
     columns: Mapping[Name, Levels] = field(default_factory=dict, repr=False)
     #: What was read from a file. Each key is in the order of `_ordered`.
     tallies: Mapping[tuple[Name, ...], Tally] = field(default_factory=dict, repr=False)
+    #: Whose each row is, where several may be one person's. That is never saved either.
+    owners: Array | None = field(default=None, repr=False)
 
     @staticmethod
     def of(table: Table, unit: Name | None = None) -> Census:
         """Read every column that could be a key. One that cannot be read is left out."""
-        names = [name for name in table.names if name != unit and not _is_varied_text(table, name)]
+        names = [name for name in table.all_names if name != unit and not _is_varied_text(table, name)]
         parsed = {name: table.column(name) for name in names if table.is_readable(name)}
         columns = {
             name: _coded(table.select(each.codes), each.levels, each.unused if each.declared else ())
@@ -73,7 +76,7 @@ class Census:
         for name in sorted(numbers, key=fewest.__getitem__)[:_MOST_NUMERIC]:
             if fewest[name] <= MOST_LEVELS and (found := _factorised(table.select(numbers[name]))):
                 columns[name] = found
-        return Census(columns)
+        return Census(columns, owners=owners_of_rows(table, unit))
 
     def __contains__(self, name: Name) -> bool:
         return name in self.columns or (name,) in self.tallies
@@ -105,12 +108,15 @@ class Census:
     def _disclosed(self) -> Iterator[tuple[tuple[Name, ...], Tally]]:
         common, sizes = {}, {}
         for name, column in self.columns.items():
-            rows = self._rows_by_cell([name])
-            common[name] = set(common_among([level for (level,) in rows], list(rows.values())))
-            sizes[name] = len(rows)
+            filled = column.codes >= 0
+            codes, occurs = occurring(column.codes[filled], column.levels)
+            common[name] = set(
+                common_among(occurs, codes, None if self.owners is None else self.owners[filled])
+            )
+            sizes[name] = len(occurs)
             yield (
                 (name,),
-                Tally(frozenset((level,) for level in common[name]), len(rows) + len(column.unused)),
+                Tally(frozenset((level,) for level in common[name]), len(occurs) + len(column.unused)),
             )
         varied = sorted((name for name in sizes if sizes[name] > 1), key=sizes.__getitem__)
         sets: list[tuple[Name, ...]] = [*combinations(varied[:_MOST_SETS], 2)]

@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from cslmodel import _atoms as atoms
-from cslmodel._data import Table
-from cslmodel._data.disclosure import common_among
+from cslmodel._data import Table, owners_of_rows
+from cslmodel._data.disclosure import FEWEST_ROWS, common_among
+from cslmodel._data.features.one_hot import OneHot
 from cslmodel._data.matching import spelled_as
+from cslmodel._data.spelling import tidy
 from cslmodel._errors import DataError, ModelingError, listing, suggestion
 from cslmodel._language import ops
 from cslmodel._language.constraints import Statement
+from cslmodel._language.distributions import declarations
 from cslmodel._language.nodes import Node, find, walk
 from cslmodel._language.printing.text import describe
 
@@ -27,12 +30,29 @@ def named_levels(roots: Sequence[Node]) -> Iterator[tuple[ops.Column | ops.Assig
     for each in walk(roots):
         if isinstance(each.op, ops.IsIn) and isinstance(each.args[0].op, ops.Column | ops.Assigned):
             yield each.args[0].op, each.op.values
-        elif isinstance(each.op, ops.Assigned):
-            choices = walk(
-                each.args, lambda other: other.args[1:] if isinstance(other.op, atoms.Where) else ()
-            )
-            if texts := tuple(other.op.text for other in choices if isinstance(other.op, ops.Text)):
-                yield each.op, texts
+        elif isinstance(each.op, ops.Assigned) and (texts := _texts(each.args)):
+            yield each.op, texts
+
+
+def _texts(values: Sequence[Node]) -> tuple[str, ...]:
+    """The texts that these assigned values spell out, as themselves or in the branches of a `where`."""
+    choices = walk(values, lambda each: each.args[1:] if isinstance(each.op, atoms.Where) else ())
+    return tuple(each.op.text for each in choices if isinstance(each.op, ops.Text))
+
+
+def _check_not_pooled(roots: Sequence[Node], memory: Memory) -> None:
+    """Free text encodes all unknown levels alike, so two misspelt ones would never change a decision."""
+    for each in find(roots, ops.Features):
+        assert isinstance(each.op, ops.Features)
+        features = memory.encoders[each.op.encoding].features
+        pooled = {one.column: one.levels for one in features if isinstance(one, OneHot) and one.pools}
+        for name, value in zip(each.op.assigned, each.args, strict=True):
+            known = {tidy(str(level)) for level in pooled.get(name, ())}
+            for text in (text for text in _texts([value]) if name in pooled and tidy(text) not in known):
+                raise DataError(
+                    f"cannot assign {text!r} to column {name!r}: fewer than {FEWEST_ROWS} training rows have that "
+                    f"level, so the model does not know it. {suggestion(text, pooled[name])}"
+                )
 
 
 def checked_levels(
@@ -45,7 +65,7 @@ def checked_levels(
     named = [
         pair
         for pair in dict.fromkeys(named_levels(roots))
-        if pair[0].name in tables[pair[0].distribution].names
+        if pair[0].name in tables[pair[0].distribution].all_names
     ]
     for index, (column, values) in enumerate(named):
         table, known = tables[column.distribution], memory.levels.get(column.name, ())
@@ -80,10 +100,13 @@ def shared_levels(
 ) -> dict[ops.Name, tuple[ops.Level, ...]]:
     """List, for each compared column, the levels that so many rows share that a saved file may hold them."""
     columns = dict.fromkeys((column.distribution, column.name) for column, _ in named_levels(roots))
-    labels = {name: tables[source].labels(name) for source, name in columns if name in tables[source].names}
-    return {
-        name: common_among(levels, np.bincount(codes).tolist()) for name, (codes, levels) in labels.items()
-    }
+    draws, found = declarations(roots), {}
+    for source, name in columns:
+        if name in tables[source].all_names:
+            codes, levels = tables[source].labels(name)
+            unit = draws.get(source, ops.Draws()).unit
+            found[name] = common_among(levels, codes, owners_of_rows(tables[source], unit))
+    return found
 
 
 def _check_not_renamed(
@@ -152,7 +175,8 @@ def check_reductions(binding: Binding, roots: Sequence[Node]) -> None:
 
 
 def check_label_domains(binding: Binding, roots: Sequence[Node]) -> None:
-    """Look at every label before training does."""
+    """Look at every label, and every level that is assigned, before training does."""
+    _check_not_pooled(roots, binding.memory)
     for each in walk(roots):
         label = None if each.op.label is None else each.args[each.op.label]
         if label is not None and label.static:

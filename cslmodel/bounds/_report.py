@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Verdict = Literal["holds", "violated", "undetermined"]
 Sense = Literal["<=", ">=", "=="]
 
+#: Comes before an error's message at the end of a note. That may quote a cell, so a page leaves it out.
+BECAUSE = " The cause: "
 FLAGS = ("against_attack", "vacuous")
 _SEVERITY = {None: 0, "holds": 0, "undetermined": 1, "violated": 2}
 #: A printed report fits one screen with its notes; a notebook scrolls.

@@ -18,7 +18,7 @@ from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import statement_text
 from cslmodel.bounds._claims.subtraction import are_few, exposing, summands, tells_of_few
-from cslmodel.bounds._report import Report, Row
+from cslmodel.bounds._report import BECAUSE, Report, Row
 
 from .levels import redacted_memory
 from .notes import redacted_note
@@ -180,6 +180,7 @@ def redacted_certificate(certificate: Report, trained: Trained, *, is_held_out: 
 
 
 def _row(row: Row, *, is_exposed: bool) -> Row:
+    row = replace(row, note=row.note.partition(BECAUSE)[0])
     if row.count and row.count < FEWEST_ROWS:
         # The rows that an open verdict needs are a function of the estimate, and its note quotes them.
         note = row.note.removesuffix(_TOO_FEW) if row.rows_needed is None else ""

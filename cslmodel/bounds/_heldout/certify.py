@@ -24,7 +24,7 @@ from .._claims.ranges import LossBound, declared_ranges
 from .._claims.reading import Claim
 from .._claims.verdicts import ALWAYS, Levels, judged
 from .._intervals.methods import AUTO, METHODS, Method
-from .._report import Report, Row, gathered
+from .._report import BECAUSE, Report, Row, gathered
 from .evidence import with_evidence
 from .holdout import Holdout
 from .measuring import MeasuredReader, Measurement
@@ -83,7 +83,7 @@ def certify(
         # The objective may read labels that other constraints' data lack, or code that a loaded solution lacks.
         if len(subjects) == 1 or (named is None and isinstance(error, DataError)):
             raise
-        unread.append(Row(name="objective", note=f"Not measured: {error}"))
+        unread.append(Row(name="objective", note=f"Not measured on these rows.{BECAUSE}{error}"))
         del subjects["objective"]
     if unread:
         held, binding = bound()

@@ -35,7 +35,7 @@ def with_evidence(report: Report, claims: Sequence[Claim], label: Node | None = 
     counts = {mean: measurement.counts(mean) for mean in means_in(roots)}
     tables = list(decision_tables(measurement, roots, label, MOST_GROUPS))
     implied = {mean: rows for _, cells in tables for mean, rows in cells.items() if mean not in counts}
-    exposed = exposing(implied | counts, {})
+    exposed = exposing(implied | counts, {}) | set(filter(measurement.has_odd_row, counts))
     decisions = [
         table
         if exposed.isdisjoint(implied.keys() & cells.keys())

@@ -44,6 +44,8 @@ class Holdout:
 
     tables: Tables
     draws: Mapping[str, Draws]
+    #: What will be measured on them, which tells categories from identifiers.
+    roots: Sequence[Node] = ()
     #: The tables that these were split from; none if the user set them aside.
     whole: Tables = field(default_factory=dict)
 
@@ -58,7 +60,7 @@ class Holdout:
                 )
             if reason := dependence(roots, table, draws[name]):
                 raise DataError(f"{_which(name, tables)} may not hold independent rows. {reason} {REMEDIES}")
-        return Holdout(tables, draws)
+        return Holdout(tables, draws, roots)
 
     @staticmethod
     def fresh(trained: Trained, data: Any, roots: Sequence[Node]) -> Holdout:
@@ -69,7 +71,7 @@ class Holdout:
             for name, source in sources(data, roots).items()
         }
         draws = declarations(written, data)
-        Holdout(tables, draws).refuse(trained.fingerprints)
+        Holdout(tables, draws, written).refuse(trained.fingerprints)
         return Holdout.of(tables, written, draws)
 
     def split(self, roots: Sequence[Node], share: float, seed: int) -> tuple[Tables, Holdout]:
@@ -83,13 +85,13 @@ class Holdout:
                     f"Setting aside {share:g} of {count:,} {kind} leaves one side empty. Supply more {kind}."
                 )
             kept[name], held[name] = self.tables[name].take(~aside), self.tables[name].take(aside)
-        return kept, Holdout(held, self.draws, self.tables)
+        return kept, Holdout(held, self.draws, self.roots, self.tables)
 
     def refuse(self, marks: Iterable[Fingerprint]) -> None:
         """Raise if these rows, or the tables that they were split from, are among those marked."""
         for seen, tables in product(marks, (self.tables, self.whole)):
             for name, table in tables.items():
-                if found := recognition(seen, table, self.draws[name]):
+                if found := recognition(seen, table, self.draws[name], self.roots):
                     raise DataError(
                         f"{_which(name, tables)} {found[0]} one that shaped the model, in training or in choosing a "
                         f"limit, so it cannot vouch for the model. {found[1]}"

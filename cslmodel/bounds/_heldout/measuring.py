@@ -12,6 +12,7 @@ from cslmodel._atoms.arrays import Array, flat
 from cslmodel._atoms.facts import UNIT
 from cslmodel._compiler.provenance import columns_in, units_of
 from cslmodel._data import digest, share_rows
+from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._errors import DataError
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Evaluator, means_in
@@ -82,6 +83,18 @@ class Measurement:
         """Count the rows in each group of a mean."""
         length = len(self.binding.tables[str(mean.args[0].distribution)])
         return np.array([length if isinstance(rows, slice) else len(rows) for rows in self.partition(mean)])
+
+    def has_odd_row(self, mean: Node) -> bool:
+        """Whether all the rows of some group agree but one, whose value their mean then gives."""
+        parts = (
+            () if mean.args[0].event else (self._values[mean.args[0]][rows] for rows in self.partition(mean))
+        )
+        return any(
+            (np.count_nonzero(values != usual, axis=0) == 1).any()
+            for values in parts
+            if len(values) >= FEWEST_ROWS
+            for usual in values[:2]
+        )
 
     def draws(self, place: Place) -> Floats:
         """The values in the rows that count towards this mean, in the table's order."""

@@ -37,7 +37,7 @@ from .._heldout import lagrangian
 from .._heldout.certify import as_tested, measured, roots_of
 from .._heldout.ladder import Forecast, ladder, tightened
 from .._heldout.optimality import draws_for, least_of
-from .._report import Row
+from .._report import BECAUSE, Row
 from .._theory.uniform import NO_OTHER_LEVEL
 from .halves import Fit, Halves
 from .rewriting import in_encoding
@@ -65,7 +65,7 @@ def duality_gap(halves: Halves, value: float, declared: Mapping[str, Interval], 
         above = bracket.from_above()
         below, assumptions = bracket.from_below(draws)
     except CslError as error:
-        return undetermined(f"The optimum could not be bracketed: {error}")
+        return undetermined(f"The optimum could not be bracketed.{BECAUSE}{error}")
     gap = float(max(sign * value - below, above - sign * value, 0))
     ends = sorted([sign * below, sign * above])
     note = f"The population's optimum is between {ends[0]:.4g} and {ends[1]:.4g}; training gave {value:.4g}."

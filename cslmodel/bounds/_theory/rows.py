@@ -11,7 +11,7 @@ from .._claims.reading import Claim
 from .._claims.verdicts import ALWAYS, Levels, described, settled
 from .._linear.anchored import ANCHORED
 from .._linear.from_table import FromTable
-from .._report import Row
+from .._report import BECAUSE, Row
 from .uniform import HYPERGEOMETRIC, PASS_THE_TABLE, UniformReader
 
 _RULE = Rule(lambda *_: False)
@@ -42,7 +42,7 @@ def by_the_anchor(halves: FromTable, reader: UniformReader, claim: Claim, level:
     try:
         bounds = halves.bounds(reader, claim, level)
     except CslError as error:
-        note = f"Half of the rows gave no model to compare with: {error} Use certify."
+        note = f"Half of the rows gave no model to compare with. Use certify.{BECAUSE}{error}"
         return _unless_broken(reader, replace(row, method="none", note=note, assumptions=()))
     return _judged(reader, claim, row, bounds, is_of_rates=all(mean.args[0].event for mean in reader.means))
 
