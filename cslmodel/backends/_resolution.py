@@ -19,8 +19,8 @@ from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
 from cslmodel._models.protocol import Fitted
 
+from ._engine.derivatives.design_products import Columns
 from ._interface import Outcome
-from ._newton.derivatives.design_products import Columns
 from ._newton.sqp.collinearity import faint_direction
 
 COLLINEAR = (

@@ -16,11 +16,11 @@ from cslmodel._models.torch_modules import to_module
 from cslmodel._workflows.solving import prepare
 from cslmodel.backends._cvxpy.scaling import frame_at
 from cslmodel.backends._cvxpy.translation import Translation
-from cslmodel.backends._newton.derivatives.formulas import Smoothing
-from cslmodel.backends._newton.derivatives.stages import Sampling
-from cslmodel.backends._newton.derivatives.system import Point
-from cslmodel.backends._newton.translate import translation as newton
-from cslmodel.backends._newton.translate.acceptance import refusal
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.stages import Sampling
+from cslmodel.backends._engine.derivatives.system import Point
+from cslmodel.backends._engine.translate import translation as newton
+from cslmodel.backends._engine.translate.acceptance import refusal
 
 D, ROWS = csl.Distribution(), 7
 f, g, t = csl.Linear(name="f"), csl.Linear(3, name="g"), csl.Variable("t")

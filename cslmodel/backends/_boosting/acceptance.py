@@ -6,8 +6,8 @@ from cslmodel._compiler.program import Program
 from cslmodel._language import ops
 from cslmodel._language.models import owners
 from cslmodel._language.printing.text import describe
-from cslmodel.backends._newton.translate.acceptance import fault
-from cslmodel.backends._newton.translate.translation import moving_nodes
+from cslmodel.backends._engine.translate.acceptance import fault
+from cslmodel.backends._engine.translate.translation import moving_nodes
 
 #: Each entry of a variable costs a pass over the rows whenever the curvature is measured.
 _MOST_ENTRIES = 100

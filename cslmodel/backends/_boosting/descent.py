@@ -10,8 +10,8 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._errors import BackendError
 from cslmodel._models.forests import Grove
 from cslmodel._models.parameters import Parameters
-from cslmodel.backends._newton.arrays import root_mean_square
-from cslmodel.backends._newton.derivatives.system import Point
+from cslmodel.backends._engine.arrays import root_mean_square
+from cslmodel.backends._engine.derivatives.system import Point
 
 from .growing import Grower, constant_step
 from .scores import Scores

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
-from cslmodel.backends._newton.derivatives.system import Point
+from cslmodel.backends._engine.derivatives.system import Point
 
 from .descent import Descent
 from .stand_ins import TRACE

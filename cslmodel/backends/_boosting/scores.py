@@ -20,9 +20,9 @@ from cslmodel._language import ops
 from cslmodel._language.nodes import Node
 from cslmodel._language.owners import Growth, Owner
 from cslmodel._models.forests import native
-from cslmodel.backends._newton.derivatives.formulas import Smoothing
-from cslmodel.backends._newton.derivatives.system import Point
-from cslmodel.backends._newton.translate.translation import Translation, moving_nodes
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.system import Point
+from cslmodel.backends._engine.translate.translation import Translation, moving_nodes
 
 from .growing import Nursery
 from .steering import finite

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cslmodel.backends._newton.arrays import Array, Values, root_mean_square
-from cslmodel.backends._newton.derivatives.formulas import Application, Smoothing
-from cslmodel.backends._newton.derivatives.functions import Absolute, Expansion, Step
-from cslmodel.backends._newton.derivatives.system import Point
+from cslmodel.backends._engine.arrays import Array, Values, root_mean_square
+from cslmodel.backends._engine.derivatives.formulas import Application, Smoothing
+from cslmodel.backends._engine.derivatives.functions import Absolute, Expansion, Step
+from cslmodel.backends._engine.derivatives.system import Point
 
 #: A sigmoid's width, in units of the scores. A narrower one would fit the few rows at the threshold.
 _STEP_WIDTH = 0.15

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from cslmodel._atoms.arrays import Array
-from cslmodel.backends._newton.arrays import Indices, dense
-from cslmodel.backends._newton.derivatives.stages import Sampling
-from cslmodel.backends._newton.derivatives.system import Point
+from cslmodel.backends._engine.arrays import Indices, dense
+from cslmodel.backends._engine.derivatives.stages import Sampling
+from cslmodel.backends._engine.derivatives.system import Point
 
 #: The share of a gap that a round aims to close, and the share of its correction that lasts.
 _CLOSED, _LASTING = 0.5, 0.25

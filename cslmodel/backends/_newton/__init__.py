@@ -31,7 +31,7 @@ class Newton(Backend):
         check_options(self, counts=("max_iter",), positives=("tol",))
 
     def refusal(self, program: Program) -> str | None:
-        from .translate.acceptance import refusal
+        from .acceptance import refusal
 
         return refusal(program)
 

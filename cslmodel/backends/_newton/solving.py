@@ -15,14 +15,14 @@ from cslmodel._compiler.program import Program
 from cslmodel._errors import BackendError
 from cslmodel._models.parameters import Parameters, at_origin, zeroed
 from cslmodel.backends import _resolution
+from cslmodel.backends._engine.arrays import Array, Indices
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.system import Point, System
+from cslmodel.backends._engine.translate.translation import Translation
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
 
-from .arrays import Array, Indices
-from .derivatives.formulas import Smoothing
-from .derivatives.system import Point, System
 from .rates.search import meet_rates
 from .sqp.smooth import Task, minimise
-from .translate.translation import Translation
 
 if TYPE_CHECKING:
     from . import Newton

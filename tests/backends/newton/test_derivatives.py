@@ -7,11 +7,11 @@ import cslmodel as csl
 from cslmodel import E, Minimize, P, Problem
 from cslmodel._compiler.judging import judge
 from cslmodel._workflows.solving import prepare
-from cslmodel.backends._newton.derivatives.formulas import Smoothing
-from cslmodel.backends._newton.derivatives.stages import Sampling
-from cslmodel.backends._newton.derivatives.system import Point
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.stages import Sampling
+from cslmodel.backends._engine.derivatives.system import Point
+from cslmodel.backends._engine.translate.translation import Translation
 from cslmodel.backends._newton.sqp.metric import assemble
-from cslmodel.backends._newton.translate.translation import Translation
 
 D, f, t = csl.Distribution(), csl.Linear(), csl.Variable("t")
 x, y, group = D.features(["x", "group"]), D["y"], D["group"]

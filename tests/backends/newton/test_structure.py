@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import cslmodel as csl
 from cslmodel import E, Minimize, Problem
 from cslmodel.backends import Newton
-from cslmodel.backends._newton.derivatives import design_products
+from cslmodel.backends._engine.derivatives import design_products
 
 D, f = csl.Distribution(), csl.Linear()
 score = f(D.features(exclude=["y"]))

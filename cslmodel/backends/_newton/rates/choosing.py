@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, Indices, dense
-from ..derivatives.stages import Elementwise
-from ..derivatives.system import TOLERANCE, Point
+from cslmodel.backends._engine.arrays import Array, Indices, dense
+from cslmodel.backends._engine.derivatives.stages import Elementwise
+from cslmodel.backends._engine.derivatives.system import TOLERANCE, Point
+
 from .counting import COUNTING, Tally, rounded
 from .lines import Line
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, Values, dense
-from ..derivatives.formulas import Smoothing
-from ..derivatives.system import Point, System
+from cslmodel.backends._engine.arrays import Array, Values, dense
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.system import Point, System
 
 COUNTING = Smoothing(counting=True)
 #: A count may pass its limit by this share, which is rounding and far less than a row.

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, Indices, Values
-from ..derivatives.formulas import Application, Evaluation, in_order
-from ..derivatives.functions import Winner
-from ..derivatives.stages import Means
-from ..derivatives.system import Point
+from cslmodel.backends._engine.arrays import Array, Indices, Values
+from cslmodel.backends._engine.derivatives.formulas import Application, Evaluation, in_order
+from cslmodel.backends._engine.derivatives.functions import Winner
+from cslmodel.backends._engine.derivatives.stages import Means
+from cslmodel.backends._engine.derivatives.system import Point
+
 from .counting import COUNTING
 
 # Lengths are multiples of the direction, which should move the margins by about their spread.

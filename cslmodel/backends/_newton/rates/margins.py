@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, Indices, compact, root_mean_square
-from ..derivatives.formulas import Application, Scalar, Smoothing, in_order
-from ..derivatives.functions import Absolute, square
-from ..derivatives.stages import Mean, Means, Sampling
-from ..derivatives.system import Point, System
+from cslmodel.backends._engine.arrays import Array, Indices, compact, root_mean_square
+from cslmodel.backends._engine.derivatives.formulas import Application, Scalar, Smoothing, in_order
+from cslmodel.backends._engine.derivatives.functions import Absolute, square
+from cslmodel.backends._engine.derivatives.stages import Mean, Means, Sampling
+from cslmodel.backends._engine.derivatives.system import Point, System
+
 from ..sqp.hessian_policy import estimate_costs
 from ..sqp.metric import assemble, factorise
 

@@ -11,9 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
-from ..derivatives.formulas import Smoothing
-from ..derivatives.system import Point
+from cslmodel.backends._engine.arrays import Array
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.system import Point
+
 from ..sqp.smooth import Result, Task
 from .choosing import choose
 from .counting import COUNTING, Counted, Tally

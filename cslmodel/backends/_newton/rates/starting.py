@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Array
-from ..derivatives.formulas import Application, Smoothing
-from ..derivatives.system import Point, System
+from cslmodel.backends._engine.arrays import Array
+from cslmodel.backends._engine.derivatives.formulas import Application, Smoothing
+from cslmodel.backends._engine.derivatives.system import Point, System
+
 from ..sqp.descent import Descent
 from ..sqp.scales import Scales, kink_sizes, measure, scattered
 from ..sqp.smooth import FIRST_KINK_WIDTH

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Array, compact
-from ..derivatives.formulas import Application, Input
-from ..derivatives.functions import square
-from ..derivatives.stages import Elementwise
-from ..derivatives.system import Point, System
+from cslmodel.backends._engine.arrays import Array, compact
+from cslmodel.backends._engine.derivatives.formulas import Application, Input
+from cslmodel.backends._engine.derivatives.functions import square
+from cslmodel.backends._engine.derivatives.stages import Elementwise
+from cslmodel.backends._engine.derivatives.system import Point, System
+
 from ..sqp.descent import Descent
 from ..sqp.hessian_policy import Curvature
 from ..sqp.scales import Scales

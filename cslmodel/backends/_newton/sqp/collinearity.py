@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..arrays import Array
-from ..derivatives.design_products import Columns
+from cslmodel.backends._engine.arrays import Array
+from cslmodel.backends._engine.derivatives.design_products import Columns
+
 from .metric import Hessian, factorise, sum_blocks
 
 #: Of the Gram matrix's diagonal. With `_ROUNDS`, it clears singular values down to about 1e-6 of the columns' size.

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Array
-from ..derivatives.formulas import Smoothing
-from ..derivatives.system import Point
+from cslmodel.backends._engine.arrays import Array
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.system import Point
+
 from .hessian_policy import Curvature
 from .scales import Scales
 from .subproblem import Proposal, Subproblem

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cslmodel._errors import BackendError
+from cslmodel.backends._engine.arrays import Array
+from cslmodel.backends._engine.derivatives.design_products import Block
+from cslmodel.backends._engine.derivatives.stages import Means, Sampling
+from cslmodel.backends._engine.derivatives.system import Point, System
 
-from ..arrays import Array
-from ..derivatives.design_products import Block
-from ..derivatives.stages import Means, Sampling
-from ..derivatives.system import Point, System
 from .metric import Hessian, Metric, assemble, factorise
 from .scales import Scales
 

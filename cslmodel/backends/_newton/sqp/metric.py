@@ -9,11 +9,10 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from cslmodel._errors import BackendError
-
-from ..arrays import Array, Matrix, compact, dense
-from ..derivatives.design_products import Block
-from ..derivatives.system import Point
-from ..derivatives.unformed import Product, Unformed
+from cslmodel.backends._engine.arrays import Array, Matrix, compact, dense
+from cslmodel.backends._engine.derivatives.design_products import Block
+from cslmodel.backends._engine.derivatives.system import Point
+from cslmodel.backends._engine.derivatives.unformed import Product, Unformed
 
 Solver: TypeAlias = Callable[[Array], Array]  # multiplies each row of a matrix by the inverse Hessian
 

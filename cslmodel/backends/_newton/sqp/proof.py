@@ -25,10 +25,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays import Array, Values, accumulate
-from ..derivatives.formulas import Application
-from ..derivatives.stages import Sampling
-from ..derivatives.system import Point
+from cslmodel.backends._engine.arrays import Array, Values, accumulate
+from cslmodel.backends._engine.derivatives.formulas import Application
+from cslmodel.backends._engine.derivatives.stages import Sampling
+from cslmodel.backends._engine.derivatives.system import Point
+
 from .hessian_policy import Costs
 from .metric import Solver, assemble, damping_of, factorise
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, root_mean_square
-from ..derivatives.formulas import Application
-from ..derivatives.functions import is_scale_free
-from ..derivatives.system import Point
+from cslmodel.backends._engine.arrays import Array, root_mean_square
+from cslmodel.backends._engine.derivatives.formulas import Application
+from cslmodel.backends._engine.derivatives.functions import is_scale_free
+from cslmodel.backends._engine.derivatives.system import Point
 
 #: Many forms are many groups or pairs of groups, and this many stand for the rest.
 _FORMS_READ = 400

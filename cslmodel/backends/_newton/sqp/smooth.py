@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cslmodel._compiler.judging import OPTIMALITY
+from cslmodel.backends._engine.arrays import Array
+from cslmodel.backends._engine.derivatives.formulas import Smoothing
+from cslmodel.backends._engine.derivatives.system import TOLERANCE, Point
 
-from ..arrays import Array
-from ..derivatives.formulas import Smoothing
-from ..derivatives.system import TOLERANCE, Point
 from ..rates.counting import Tally
 from .descent import Descent
 from .fallback import PATIENCE, Reserve

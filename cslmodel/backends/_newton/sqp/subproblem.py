@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from ..arrays import Array, Indices
-from ..derivatives.system import Point
+from cslmodel.backends._engine.arrays import Array, Indices
+from cslmodel.backends._engine.derivatives.system import Point
+
 from .metric import Solver
 
 _ALL_AT_ONCE = 24  # constraints; their gradients share one pass, so that many cost about as much as one

@@ -1,4 +1,4 @@
-"""The problem as Newton's method sees it, and its values and derivatives at a point."""
+"""The problem as forms of the parameters and of means, and its values and derivatives at a point."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
