@@ -176,14 +176,15 @@ class _Search:
         self, forecasts: Sequence[Forecast], rungs: Sequence[Array]
     ) -> Iterator[tuple[Array, Trained]]:
         """Each rung that the training rows allow, with its model. No model depends on an earlier one's test."""
-        start = self.plain
+        # A model that overfits is trained afresh, as it was when its overfitting was measured.
+        start = self.settings.warm_start if self.backend.overfits else Solution(self.plain)
         for rung in rungs:
             if all(each.claim.margin >= step for each, step in zip(forecasts, rung, strict=True)):
                 yield rung, self.plain  # it already meets this rung, and so every later one
                 return
             program, settings = (
                 tightened(self.program, forecasts, rung),
-                replace(self.settings, warm_start=Solution(start)),
+                replace(self.settings, warm_start=start),
             )
             try:
                 found = solve_program(self.statement, program, settings, quiet=True)._trained
@@ -192,7 +193,7 @@ class _Search:
             if found.status != "violated" and (not self._is_constant(found) or self._is_constant(self.plain)):
                 # Tighter limits imply the written ones, but an optimum for them is not one for those.
                 yield rung, replace(found, status="feasible", notes=(_TIGHTENED, *found.notes))
-                start = self.plain if self.backend.overfits else found
+                start = start if self.backend.overfits else Solution(found)
 
     def _is_constant(self, trained: Trained) -> bool:
         """Whether the model is no better than a constant, and so not worth a certificate."""

@@ -87,7 +87,9 @@ class EarlyStopping(State):
             return
         quantities, present = self._measure(), stepper.multipliers.settled
         change = (quantities - self.quantities).nan_to_num(0)  # a group that the slice lacks has no say
-        rise = float(stepper.rows.pull(present, stepper.goal) @ change)  # both checks at today's multipliers
+        # Memorising a limit's rows makes it look free, so a check must also win at the best one's multipliers.
+        largest = torch.where(self.multipliers.abs() > present.abs(), self.multipliers, present)
+        rise = max(float(stepper.rows.pull(each, stepper.goal) @ change) for each in (present, largest))
         if is_best := rise <= 0 or not self._has_met_limits:
             self.best_step = done
             self.weights.copy_(flat(self._tensors).detach())
@@ -101,7 +103,7 @@ class EarlyStopping(State):
         has_waited = done >= _PATIENCE * self.best_step + _LEAST_PATIENCE
         is_last = due > _WATCHED * planned.length
         if has_waited + has_risen + is_last >= 2:
-            is_limited = self.multipliers.any() or present.any() or stepper.program.per_row
+            is_limited = largest.any() or stepper.program.per_row
             share, least = _LIMITED_EFFORT if is_limited else _EFFORT
             self._close(max(share * self.best_step, least), planned.primal(done) if is_last else 1)
         elif is_last:
