@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,7 @@ from .pretrained import pretrained
 from .processes import Processes
 from .samplers import Draws
 from .state import TINY, State
+from .step.closed_form import MOST_ROWS, ClosedForms
 from .step.precision import Precision
 from .step.primal import GAME_MOMENTUM, MOMENTUM, Adam, StepSize, Unit, UserOptimizer, flat
 from .step.stepper import MEMORY, TOLERANCE, Stepper, tensors_of
@@ -101,6 +102,7 @@ class Training(State):
         self.feeds = nn.ModuleList(self._feeds.values())
         self.draws = Draws(self.stepper, run, self.models) if run.samplers else None
         self.optimizer = self._optimizer(options)
+        self.closed_forms = self._closed_forms()
         self.synchronise()
         self.stopping = self._stopping() if defaults.stops_early(program, self.models, options, run) else None
 
@@ -118,15 +120,18 @@ class Training(State):
 
     def gradient(self, parts: Sequence[Batch], tensors: Sequence[Tensor], **options: Any) -> Tensor:
         """The Lagrangian's gradient on a batch, from all processes. The options are those of `Stepper.loss`."""
-        losses = (partial(self.stepper.loss, each, self.models, **options) for each in parts)
-        total = reduce(operator.add, (self.precision.gradient(each, tensors) for each in losses))
-        return self.processes.mean(total if len(parts) == 1 else total / len(parts))
+        loss = partial(self.stepper.loss, modules=self.models, **options)
+        return self._mean(parts, lambda part: self.precision.gradient(partial(loss, part), tensors))
 
     def step(self) -> None:
         stepper, schedule, done = self.stepper, self.stepper.schedule, self.stepper.done
         parts = self.parts(done)
         stepper.begin(parts[0], self.models, start=self.run.duals)
-        self.optimizer.step(self.gradient(parts, self.tensors), done - schedule.start, schedule.primal(done))
+        if closed := self.closed_forms:
+            gradient = self._mean(parts, lambda part: stepper.gradient(part, self.models, closed))
+        else:
+            gradient = self.gradient(parts, self.tensors)
+        self.optimizer.step(gradient, done - schedule.start, schedule.primal(done))
         stepper.step(self.models)
 
     def record(self) -> dict[str, Any]:
@@ -160,6 +165,23 @@ class Training(State):
         for buffer in self.registered.buffers() if self.processes.size > 1 else ():
             if buffer.is_floating_point():
                 self.processes.mean(buffer)
+
+    def _mean(self, parts: Sequence[Batch], gradient: Callable[[Batch], Tensor]) -> Tensor:
+        total = reduce(operator.add, map(gradient, parts))
+        return self.processes.mean(total if len(parts) == 1 else total / len(parts))
+
+    def _closed_forms(self) -> ClosedForms | None:
+        """None where autograd takes the whole step: NumPy would wait for a device, and needs tables that stay."""
+        rows = min(self.length.batch_size, max((each.length for each in self.sources.values()), default=0))
+        is_plain = self.device.type == "cpu" and not self._options.precision and rows <= MOST_ROWS
+        if not is_plain or self.draws or self.program.adversaries:
+            return None
+        # The user's optimizer may give a parameter new memory.
+        modules = self.models if isinstance(self.optimizer, Adam) else {}
+        found = ClosedForms(
+            self.plan, self.sources, self.stepper.estimator.constants(), self.tensors, modules
+        )
+        return found if found.formulas else None
 
     def _stopping(self) -> EarlyStopping | None:
         slices = {

@@ -30,18 +30,18 @@ class SharingInterpreter:
         self, roots: Sequence[Node], encoders: Mapping[ops.Encoding, Encoder], computed: Collection[Node] = ()
     ) -> None:
         calls = [] if find(roots, ops.WorstCase) else find(roots, ops.Call)
-        self._choices = {each: found for each in calls if (found := _choice(each, walk(roots), encoders))}
-        variants = [each for choice in self._choices.values() for each in choice.variants]
+        self.choices = {each: found for each in calls if (found := _choice(each, walk(roots), encoders))}
+        variants = [each for choice in self.choices.values() for each in choice.variants]
         self._first = Interpreter(variants, encoders)
-        self._rest = Interpreter(roots, encoders, [*variants, *self._choices], computed)
-        actual = [each.args[0] for each in self._choices]
+        self._rest = Interpreter(roots, encoders, [*variants, *self.choices], computed)
+        actual = [each.args[0] for each in self.choices]
         self.inputs = list(dict.fromkeys([*self._first.inputs, *actual, *self._rest.inputs]))
 
     def __call__(self, values: Mapping[Node, Tensor], setting: Setting) -> tuple[Values, Values]:
-        if not self._choices:
+        if not self.choices:
             return self._rest(values, setting)
         known = self._first(values, setting)[0]
-        for call, choice in self._choices.items():
+        for call, choice in self.choices.items():
             score, features = known[choice.variants[-1]], values[call.args[0]]
             for column, variant in enumerate(choice.variants[:-1], choice.start):
                 own = features[:, column] if score.ndim == 1 else features[:, column, None]

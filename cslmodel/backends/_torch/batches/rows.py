@@ -1,7 +1,7 @@
 """Rows of a table as tensors, with each row's place among the quantities."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,6 +67,25 @@ def in_parts(batch: Batch, most: int | None) -> list[Batch]:
     return [{name: each.part(number, count) for name, each in batch.items()} for number in range(count)]
 
 
+class _Taken(Mapping[Node, Tensor]):
+    """Some rows of a table's inputs. Each is gathered when it is first read, since a step may not need it."""
+
+    def __init__(self, whole: Mapping[Node, Tensor], index: Tensor) -> None:
+        self._whole, self._index = whole, index
+        self._gathered: dict[Node, Tensor] = {}
+
+    def __getitem__(self, node: Node) -> Tensor:
+        if node not in self._gathered:
+            self._gathered[node] = self._whole[node].index_select(0, self._index)
+        return self._gathered[node]
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._whole)
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+
 class Source:
     """One table. It stays on the device if it fits, and is otherwise read a batch at a time."""
 
@@ -79,7 +98,7 @@ class Source:
             self._members
         )
         keep = not once and not binding.tables[name].lazy and cells * self.length <= _RESIDENT_CELLS
-        self._resident = self.whole() if keep else None
+        self.resident = self.whole() if keep else None
         #: Where `take` wants its row numbers, so that reading them does not wait for the device.
         self.index_device = device if keep else torch.device("cpu")
 
@@ -92,7 +111,7 @@ class Source:
 
     def read_ahead(self, batches: Sequence[Tensor], key: Sequence[int]) -> None:
         """Say which rows `take` will be asked for, in order, so that loader workers can fetch them."""
-        if (workers := self._binding.team.workers) and self._resident is None:
+        if (workers := self._binding.team.workers) and self.resident is None:
             self._binding.tables[self._name].read_ahead([each.numpy() for each in batches], workers, key)
 
     def whole(self) -> Rows:
@@ -104,11 +123,12 @@ class Source:
         return self.take(index, torch.ones_like(index, dtype=torch.float64))
 
     def take(self, index: Tensor, weights: Tensor, mass: float = 1.0) -> Rows:
-        if (resident := self._resident) is None:
+        if (resident := self.resident) is None:
             rows = self._read(index.numpy())
             return replace(rows, weights=self._send(weights), mass=mass, index=self._send(index))
-        inputs = {node: values.index_select(0, index) for node, values in resident.inputs.items()}
-        return Rows(inputs, resident.slots.index_select(0, index), weights, mass, index)
+        return Rows(
+            _Taken(resident.inputs, index), resident.slots.index_select(0, index), weights, mass, index
+        )
 
     def _read(self, index: Array | None) -> Rows:
         plan, nodes = self._plan, self._plan.inputs[self._name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ from cslmodel._evaluation.torch_values import Setting, as_tensor
 from cslmodel._language.nodes import Node
 
 from ..batches.plan import Plan
-from ..batches.rows import Batch
+from ..batches.rows import Batch, Rows
 from ..processes import Processes
 from ..state import State, compounded
+from .closed_form import ClosedForms, Sweep
 
 Modules = Mapping[str, nn.Module]
 
@@ -60,6 +62,7 @@ class Pass:
 
     Attributes:
         columns: For each distribution, the averaged values with their surrogates.
+        sweeps: The same, for the distributions that were computed by closed forms, and so have no graph.
         per_row: For each `always`, its true and its surrogate value in each row.
         terms: The terms' values, at the `point` that is the best present estimate of the averages.
     """
@@ -67,6 +70,7 @@ class Pass:
     batch: Batch
     evidence: Evidence = field(default_factory=Evidence)
     columns: dict[str, Tensor] = field(default_factory=dict)
+    sweeps: dict[str, Sweep] = field(default_factory=dict)
     per_row: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     terms: Tensor | None = None
     point: Tensor | None = None
@@ -141,11 +145,11 @@ class Estimator(State):
         def temperature(event: Node, margin: Tensor) -> Tensor:
             # A decision does not change when its margin is scaled, so neither may its surrogate: the width
             # follows the margin, gradient and all. The running estimate steadies it on small batches.
-            entries, share = margin.reshape(-1), _PRIOR_ROWS / (_PRIOR_ROWS + len(margin))
+            entries, (prior, own) = margin.reshape(-1), _shares(len(margin), width)
             total = torch.dot(entries, entries)
             margins[event] = total.detach() / len(entries)
-            usual = (share * width**2 * self.margins[self._event_numbers[event]]).to(total.dtype)
-            return usual.add(total, alpha=(1 - share) * width**2 / len(entries)).sqrt()
+            usual = (prior * self.margins[self._event_numbers[event]]).to(total.dtype)
+            return usual.add(total, alpha=own / len(entries)).sqrt()
 
         device = self.mean.device
         noisy = self.plan.random and device.type != "meta"
@@ -155,20 +159,36 @@ class Estimator(State):
     def constants(self) -> dict[Node, Tensor]:
         return {node: getattr(self, f"constant_{number}") for number, node in enumerate(self.plan.constants)}
 
-    def measure(self, batch: Batch, modules: Modules, *, done: int, width: float, seed: int) -> Pass:
+    def measure(
+        self,
+        batch: Batch,
+        modules: Modules,
+        *,
+        done: int,
+        width: float,
+        seed: int,
+        closed: ClosedForms | None = None,
+    ) -> Pass:
         plan, found = self.plan, Pass(batch)
-        lengths = {name: len(rows) for name, rows in batch.items()}
-        setting = self.setting(modules, lengths, width, seed, found.evidence.margins)
-        inputs = self.constants()
-        for rows in batch.values():
-            inputs.update(rows.inputs)
-        true, soft = plan.rows(inputs, setting)
+        interpreter = closed.rest if closed else plan.rows
+        true = soft = dict[Node, Tensor]()
+        if interpreter or plan.program.terms:
+            lengths = {name: len(rows) for name, rows in batch.items()}
+            setting = self.setting(modules, lengths, width, seed, found.evidence.margins)
+        if interpreter:
+            inputs = {e: batch[e.distribution].inputs[e] for e in interpreter.inputs if e.distribution}
+            true, soft = interpreter(self.constants() | inputs, setting)
         if self.ratios:
             self._subtract_baselines(soft)
         for number, (name, averages) in enumerate(plan.averages.items()):
             rows = batch[name]
             found.per_row |= {each.name: (true[each.value], soft[each.value]) for each in plan.per_row[name]}
-            if averages:
+            if closed and name in closed.formulas:
+                sweep = closed.formulas[name].run(rows, true, soft, partial(self._blend, width))
+                found.evidence.margins |= sweep.margins
+                found.sweeps[name] = sweep
+                found.evidence.samples[name] = self._sample(number, rows, sweep.true, sweep.soft)
+            elif averages:
                 self._add(found, number, name, [each.value for each in averages], true, soft)
         if plan.program.terms:
             self._add_terms(found, setting, done)
@@ -178,9 +198,18 @@ class Estimator(State):
         """What one row weighs in `coefficients @ quantities`, for each slot."""
         return functional.pad(coefficients * self.inverse_counts, (0, self._padding))
 
-    def weighted(self, found: Pass, coefficients: Tensor, by_slot: Tensor | None = None) -> Tensor:
-        """A number whose gradient estimates that of `coefficients @ quantities`. Pass `by_slot` if it is at hand."""
-        parts = []
+    def weighted(self, found: Pass, coefficients: Tensor) -> Tensor:
+        """A number whose gradient estimates that of `coefficients @ quantities`."""
+        return self.total(self.priced(found, coefficients, self.by_slot(coefficients))[0])
+
+    def total(self, parts: Sequence[Tensor]) -> Tensor:
+        return sum(parts[1:], parts[0]) if parts else self.mean.new_zeros((), dtype=self.plan.dtype)
+
+    def priced(
+        self, found: Pass, coefficients: Tensor, by_slot: Tensor
+    ) -> tuple[list[Tensor], list[tuple[Sweep, np.ndarray]]]:
+        """The parts of `weighted` that have a graph, and each sweep with the price of each of its values."""
+        parts, sweeps = [], []
         if found.terms is not None:
             parts.append((found.terms * coefficients[self.term_slots].to(found.terms.dtype)).sum())
             if found.point is not None and found.point.requires_grad and parts[0].requires_grad:
@@ -189,12 +218,14 @@ class Estimator(State):
                 )
                 by_slot = self.by_slot(coefficients + chain.nan_to_num(0, 0, 0))
                 parts[0] = (parts[0] - chain @ found.point.detach()).nan_to_num(0, 0, 0)
-        by_slot = self.by_slot(coefficients) if by_slot is None else by_slot
-        for name, values in found.columns.items():
-            _, _, slots, weights, mass = found.evidence.samples[name]
+        for name, (_, _, slots, weights, mass) in found.evidence.samples.items():
             weights = weights if mass == 1 else weights / mass
-            parts.append((values * (by_slot.take(slots) * weights[:, None]).to(values.dtype)).sum())
-        return sum(parts[1:], parts[0]) if parts else self.mean.new_zeros((), dtype=self.plan.dtype)
+            if name in found.sweeps:
+                sweeps.append((found.sweeps[name], by_slot.numpy()[slots.numpy()] * weights.numpy()[:, None]))
+            else:
+                values = found.columns[name]
+                parts.append((values * (by_slot.take(slots) * weights[:, None]).to(values.dtype)).sum())
+        return parts, sweeps
 
     def start(self, found: Pass) -> None:
         """Take the events' margins from the first pass of a run."""
@@ -303,14 +334,22 @@ class Estimator(State):
         soft: Mapping[Node, Tensor],
     ) -> None:  # fmt: skip
         rows = found.batch[name]
-        slots, join = rows.slots, _joiner(len(rows), [soft[each] for each in nodes])
+        join = _joiner(len(rows), [soft[each] for each in nodes])
         values = join([soft[each] for each in nodes])
-        if values.shape != slots.shape:
-            slots = slots[:, getattr(self, f"block_{number}")] + getattr(self, f"entry_{number}")
         plain = values.detach()
         exact = join([true[each].detach() for each in nodes]) if self.plan.events or self.ratios else plain
         found.columns[name] = values
-        found.evidence.samples[name] = Sample(exact, plain, slots, rows.weights, rows.mass)
+        found.evidence.samples[name] = self._sample(number, rows, exact, plain)
+
+    def _sample(self, number: int, rows: Rows, true: Tensor, soft: Tensor) -> Sample:
+        slots = rows.slots
+        if soft.shape != slots.shape:
+            slots = slots[:, getattr(self, f"block_{number}")] + getattr(self, f"entry_{number}")
+        return Sample(true, soft, slots, rows.weights, rows.mass)
+
+    def _blend(self, width: float, event: Node, rows: int) -> tuple[float, float]:
+        prior, own = _shares(rows, width)
+        return prior * self.margins.tolist()[self._event_numbers[event]], own
 
     def _add_terms(self, found: Pass, setting: Setting, done: int) -> None:
         point = self.mean
@@ -338,6 +377,12 @@ class Estimator(State):
         for value, ratio in self.ratios.items():
             baseline = soft[value].detach().mean()
             soft[value] = soft[value] - baseline * (soft[ratio] - soft[ratio].detach())
+
+
+def _shares(rows: int, width: float) -> tuple[float, float]:
+    """The weights in a surrogate's squared width of its margin's mean squares: the running one, and the batch's."""
+    share = _PRIOR_ROWS / (_PRIOR_ROWS + rows)
+    return share * width**2, (1 - share) * width**2
 
 
 def _chained(parts: Sequence[Tensor]) -> Tensor:

@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from cslmodel._atoms.arrays import Array
 
 from ..state import State
 
@@ -20,6 +23,8 @@ _TRACKING = 0.15  # the share of the way to its entries' size, in logarithms, th
 #: The factor on a size in each step of a steady gradient: for weights, and for biases, which have further to go.
 _GROWTH = (1.1, 1.25)
 _LEAD = 5  # how many times its entries' size a size may run ahead to
+#: Up to here an operation on all the weights costs less than torch's dispatch of it, and NumPy is quicker.
+FEW_WEIGHTS = 50_000
 _LARGEST = 1e18  # of a gradient, whose square must fit in float32
 
 
@@ -116,17 +121,48 @@ class Adam(State):
         entries = self._entry_sizes().clamp(min=self._move.new_tensor([each.guess for each in steps]))
         self.register_buffer("sizes", torch.where(entries > 0, entries, USUAL_SIZE))
         self._set_rates()
+        is_plain = all(each.is_cpu and each.dtype == self._move.dtype for each in self._tensors)
+        #: NumPy's views of the vectors, and of each tensor beside its move, where NumPy takes the step.
+        self._views: tuple[Any, ...] = ()
+        if is_plain and len(self._move) <= FEW_WEIGHTS:
+            pairs = [(a.numpy(), b.numpy()) for a, b in zip(self._tensors, self._moves, strict=True)]
+            self._views = (
+                *(each.numpy() for each in (self.first, self.second, self.rates, self._move)),
+                pairs,
+            )
 
     def step(self, gradient: Tensor, done: int, factor: float) -> None:
+        weights = [(1 - each) / (1 - each ** (done + 1)) for each in (self._momentum, _BETA)]
+        reviews = done > _REVIEW and done % _REVIEW == 0
+        if self._views:
+            self._step_in_numpy(gradient.numpy(), weights, factor, reviews)
+            return
         first, second = self.first, self.second
         gradient = widened(gradient).clamp(-_LARGEST, _LARGEST)
-        first.lerp_(gradient, (1 - self._momentum) / (1 - self._momentum ** (done + 1)))
-        second.lerp_(gradient * gradient, (1 - _BETA) / (1 - _BETA ** (done + 1)))
+        first.lerp_(gradient, weights[0])
+        second.lerp_(gradient * gradient, weights[1])
         root = second.sqrt().clamp_(min=1 / _LARGEST)
-        if done > _REVIEW and done % _REVIEW == 0:
+        if reviews:
             self._review(root, may_grow=factor > 0.5)
         torch.div(first, root, out=self._move).mul_(self.rates)
         torch._foreach_add_(self._tensors, self._moves, alpha=-factor)
+
+    @np.errstate(all="ignore")
+    def _step_in_numpy(self, gradient: Array, weights: Sequence[float], factor: float, reviews: bool) -> None:
+        first, second, rates, move, pairs = self._views
+        gradient = np.minimum(np.maximum(gradient, -_LARGEST), _LARGEST)
+        for moment, value, weight in (
+            (first, gradient, weights[0]),
+            (second, gradient * gradient, weights[1]),
+        ):
+            moment *= 1 - weight
+            moment += weight * value
+        root = np.maximum(np.sqrt(second), 1 / _LARGEST)
+        if reviews:
+            self._review(torch.from_numpy(root), may_grow=factor > 0.5)
+        np.multiply(first / root, factor * rates, out=move)
+        for tensor, own in pairs:
+            tensor -= own
 
     def metric(self) -> Tensor:
         """How far each entry may move for a unit of gradient."""

@@ -22,6 +22,7 @@ from ..batches.rows import UNCOVERED, Batch, covered
 from ..processes import Processes
 from ..state import TINY, Snapshot, State
 from .affine import Map
+from .closed_form import ClosedForms, Sweep
 from .estimator import Estimator, Evidence, Modules, Pass
 from .multipliers import Multipliers
 from .primal import flat, gradient_of, shaped
@@ -123,11 +124,13 @@ class Stepper(State):
                 self._evaluation = self.measure(batch, modules).evidence
             torch.clear_autocast_cache()  # or the next pass would reuse casts of the weights that have no gradient
 
-    def measure(self, batch: Batch, modules: Modules, draw: int = 0) -> Pass:
+    def measure(
+        self, batch: Batch, modules: Modules, draw: int = 0, closed: ClosedForms | None = None
+    ) -> Pass:
         # Noise is a function of the position in the run, so a resumed run needs no generator's state.
         seed = hash((self._seed, self.done, len(self._passes), draw, Processes.current().rank)) % 2**63
         width = self.schedule.width(self.done)
-        return self.estimator.measure(batch, modules, done=self.done, width=width, seed=seed)
+        return self.estimator.measure(batch, modules, done=self.done, width=width, seed=seed, closed=closed)
 
     def loss(self, batch: Batch, modules: Modules, *, keep: bool = True, draw: int = 0) -> Tensor:
         """The Lagrangian on a batch. Adversaries descend it too: their share of its gradient is reversed.
@@ -137,20 +140,28 @@ class Stepper(State):
         # An adversary's share takes a backward pass of its own, which a compiled module allows only once.
         with eagerly() if self.program.adversaries else contextlib.nullcontext():
             found = self.measure(batch, modules, draw)
+        loss = self.estimator.total(self._lagrangian(found, keep)[0])
+        if self.program.adversaries and loss.requires_grad:
+            loss = loss + self._adversaries_share(loss, found, modules)
+        return loss
+
+    def gradient(self, batch: Batch, modules: Modules, closed: ClosedForms) -> Tensor:
+        """In place of `loss`, where there is no adversary: its flat gradient, by closed forms."""
+        return closed.gradient(*self._lagrangian(self.measure(batch, modules, closed=closed), True))
+
+    def _lagrangian(self, found: Pass, keep: bool) -> tuple[list[Tensor], list[tuple[Sweep, Array]]]:
         if not self._unanswered:  # or else the multipliers are as they were in the last step
             coefficients = self.rows.pull(self._priced(), self.goal)
             self._prices = coefficients, self.estimator.by_slot(coefficients)
-        loss = self.estimator.weighted(found, *self._prices)
+        parts, sweeps = self.estimator.priced(found, *self._prices)
         for each, multipliers in zip(self.program.per_row, self.row_multipliers, strict=True):
-            loss = loss + self._row_penalty(each, multipliers, found, keep)
-        if self.program.adversaries and loss.requires_grad:
-            loss = loss + self._adversaries_share(loss, found, modules)
+            parts.append(self._row_penalty(each, multipliers, found, keep))
         if keep:
             self._passes.append(found.evidence)
             if self._evaluation is not None:
                 self._comparisons.append((found.evidence, self._evaluation))
                 self._evaluation = None
-        return loss
+        return parts, sweeps
 
     @property
     def waiting(self) -> bool:
