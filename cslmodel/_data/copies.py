@@ -231,7 +231,7 @@ def _numbers_the_rows(table: Table, name: Name) -> bool:
 
 def _is_dealt(table: Table, name: Name) -> bool:
     """Whether a column is spread evenly over a few values, or over [0, 1], as random labels of rows are."""
-    column = table.column(name)
+    column, table = table.column(name), table.take(spread(len(table), HANDFUL * _SAMPLE))
     if isinstance(column, Levels):
         values = table.select(column.codes)
     elif isinstance(column, Numbers) and column.values.ndim == 1:

@@ -16,6 +16,7 @@ from .hashing import chosen_cells, column_hashes, hash_rows
 from .overlap import share_rows
 from .repeats import repeating_identifier
 from .table import Table
+from .tallies import telling_columns
 
 #: A column is a fine measurement if this share of its values differ, in a table of at least so many rows.
 _FINE, _FEWEST_ROWS = 0.9, 50
@@ -29,6 +30,8 @@ class Origin:
     ) -> None:
         self.table = table
         self._inputs = tuple(inputs or (table.names if table else ()))
+        # A model that takes the whole row may not read the label, which a later table may have recoded.
+        self._telling = self._inputs if inputs or table is None else tuple(telling_columns(table, ()))
         self._marks = dict.fromkeys(marks)
         self._mark(None)
 
@@ -49,7 +52,7 @@ class Origin:
         """Take the table's fingerprint with this unit, or else with any identifier that repeats in it."""
         if self.table is not None:
             unit = unit if unit in self.table.all_names else repeating_identifier(self.table)
-            self._marks[fingerprint(self.table, self.table.names, features=self._inputs, unit=unit)] = None
+            self._marks[fingerprint(self.table, self.table.names, features=self._telling, unit=unit)] = None
 
     def shares_rows(self, table: Table, *, independent: bool) -> bool:
         """Whether the table has more of these rows than chance explains, which for fine measurements is any."""
@@ -57,7 +60,7 @@ class Origin:
             return False
         return (not independent and _share_a_unique_row(self.table, table, self._inputs)) or any(
             share_rows(self.table, table, columns, independent=independent)
-            for columns in dict.fromkeys([self._inputs, self.table.names])
+            for columns in dict.fromkeys([self._telling, self.table.names])
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from .columns import Array, Name
 from .copies import find_copies
 from .filters import HANDFUL
-from .identifiers import fewest_values, unit_hashes, value_counts
+from .identifiers import fewest_values, names_someone, unit_hashes, value_counts
 from .table import Table
 
 
@@ -30,9 +30,10 @@ def repeats(table: Table, columns: Iterable[Name], *, meant: Iterable[Name] = ()
 
 
 def repeating_identifier(table: Table, *, meant: Iterable[Name] = ()) -> Name | None:
-    """Find a column, read or not, that looks like an identifier and repeats."""
+    """Find a column, read or not, that looks like an identifier and repeats: a person's, or else the finest."""
     excused = set(meant)
-    return next((name for name in table.all_names if name not in excused and _most_rows(table, name)), None)
+    found = [name for name in table.all_names if name not in excused and _most_rows(table, name)]
+    return max(found, key=lambda name: (names_someone(name), len(value_counts(table, name))), default=None)
 
 
 def owners_of_rows(table: Table, unit: Name | None) -> Array | None:

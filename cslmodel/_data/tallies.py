@@ -23,6 +23,7 @@ _ROWS_PER_BUCKET = 2 * FEWEST_ROWS
 _MOST_NOISE = 0.35
 _MOST_UNREAD = 8  # columns; more only cost time
 _SPARE_BITS = 2  # beyond those that number the rows, with which the read columns help too
+_LONG = 50_000  # rows: past these, a look at a few cells costs much less than parsing a column of text
 _SAMPLE = 1000  # rows: enough to see how varied a column is
 
 
@@ -60,7 +61,7 @@ def telling_columns(table: Table, read: Collection[Name]) -> list[Name]:
 
 def _bits(table: Table, name: Name) -> float:
     """Estimate a column's entropy. It is 0 for what a fresh table may repeat row for row: ids, clocks and designs."""
-    is_varied_text = len(table) > _SAMPLE and len(set(table.glimpse(name, _SAMPLE))) > _SAMPLE / 2
+    is_varied_text = len(table) > _LONG and len(set(table.glimpse(name, _SAMPLE))) > _SAMPLE / 2
     if is_varied_text or fewest_values(table, name) or not len(values := _first_values(table, name)):
         return 0
     counts = np.unique(values, return_counts=True)[1]

@@ -87,6 +87,23 @@ def test_a_finer_unit_does_not_excuse_the_same_customers():
         csl.certify(test.assign(order=range(1200, 2400)), [P[audited > 0] <= 0.9])
 
 
+def test_grouping_by_a_shop_does_not_excuse_the_same_customers():
+    train = panel(0)
+    train.insert(0, "store_id", np.arange(1200) % 23)
+    problem, score = fitted(["x"])
+    one_row_each = train[::20].assign(**noise(1, 60).to_dict("list"))
+    with pytest.raises(csl.DataError, match="shares values of 'customer_id'"):
+        problem.solve(train).certify(one_row_each, [P[score > 5].by(D["store_id"]) <= 0.9])
+
+
+def test_a_frozen_function_knows_its_rows_under_a_recoded_label():
+    train, fresh = (noise(seed).assign(z=noise(seed + 9)["x"], row=range(1200)) for seed in (0, 1))
+    limits = [P[csl.Frozen(rule, trained_on=train)(D) > 0] <= 0.9]
+    assert csl.certify(fresh, limits).verdict == "holds"
+    with pytest.raises(csl.DataError, match="was fitted on"):
+        csl.certify(train[::3].assign(y=np.where(train["y"][::3], "yes", "no")), limits)
+
+
 def test_training_rows_are_known_again_when_the_features_are_coarse(tmp_path):
     rows = noise(0, 6000)
     rows["zip"] = pd.Categorical(np.random.default_rng(1).integers(200, size=6000))
