@@ -157,7 +157,8 @@ def _as_fields(mark: Fingerprint) -> dict[str, Any]:
 
 def _as_fingerprint(saved: dict[str, Any]) -> Fingerprint:
     kept = (saved[name] for name in ("columns", "rows", "checksums", "whole", "filters"))
-    return Fingerprint(*kept, *(saved["units"][0] if saved["units"] else ()), tallied=saved["tallied"])
+    mark = Fingerprint(*kept, *(saved["units"][0] if saved["units"] else ()))
+    return replace(mark, tallied=saved["tallied"])
 
 
 def _write(mark: Fingerprint, context: Context) -> Any:

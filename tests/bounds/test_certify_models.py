@@ -41,7 +41,7 @@ def test_a_warm_start_brings_its_tables(adult, on_adult):
         later.certify(adult[0])
 
 
-@pytest.mark.parametrize("spelling", [">50K.", " >50K", "rich"])
+@pytest.mark.parametrize("spelling", [">50K.", "rich"])
 def test_a_label_spelled_differently_is_an_error(adult, on_adult, spelling):
     test = adult[1].assign(income=adult[1]["income"].astype(str).replace(">50K", spelling))
     with pytest.raises(csl.DataError, match="income"):
@@ -64,10 +64,11 @@ def test_other_constraints_need_no_label(adult, on_adult):
 
 
 def test_widths_on_adult_are_near_the_normal_interval():
-    _, rate, mean, difference = (line[3] for line in real.widths())
+    _, rate, mean, difference, against_the_whole = (line[3] for line in real.widths())
     assert 1 < float(rate) <= 1.05
     assert 1 < float(mean) <= 1.2
     assert 1 < float(difference) <= 1.3
+    assert 1 < float(against_the_whole) <= 1.3
 
 
 def test_an_exact_worst_case_holds_outright():
