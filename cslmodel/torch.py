@@ -96,6 +96,8 @@ class Lagrangian(nn.Module):
         self._statement = statement = problem._statement
         tables_for(data, statement.roots)  # refuses a sampler
         program, _ = prepare(statement, data, seed)
+        if reason := Torch().refusal(program):
+            raise ModelingError(f"Lagrangian cannot take this problem, as {reason}. Call solve.")
         self._plan = Plan(program, working_dtype(program, handed_out=True))
         owners = differentiable(program.statement.roots)
         theirs = {

@@ -60,7 +60,7 @@ def test_no_imports_go_in_a_circle():
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = {"torch", "cvxpy", "sympy", "pandas", "matplotlib", "scipy", "narwhals", "tqdm"}
+    heavy = {"torch", "cvxpy", "sympy", "pandas", "matplotlib", "scipy", "narwhals", "tqdm", "lightgbm"}
     code = f"import sys, cslmodel as c; c.backends, c.bounds, c.datasets; print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 

@@ -140,6 +140,14 @@ def user_code():
     return csl.Problem(csl.Minimize(E[loss]), {"flagged": P[score > 0] <= 0.9}, predict=score)
 
 
+def trees():
+    """Its trees split on a number and on levels."""
+    model = csl.Trees(rounds=4, leaves=5, learning_rate=0.5, monotone={"age": +1})
+    score = model(D.features(["age", "sex", "town"]))
+    loss = csl.cross_entropy(score, D["rich"])
+    return csl.Problem(csl.Minimize(E[loss]), {"flagged": P[score > 0] <= 0.9}, predict=score)
+
+
 def measurements(solution, data):
     """The objective, and the left side of every constraint, as flat lists."""
     statement = solution._trained.statement
@@ -157,10 +165,12 @@ def write(folder):
     training, new = table(80, 0), table(60, 1)
     homes = {"training": households(80, 0), "new": households(60, 1)}
     quick = csl.backends.Torch(epochs=3)
+    small_leaves = csl.backends.Boosting(options={"min_data_in_leaf": 8, "min_data_per_group": 8})
     solutions = {
         "linear": linear().solve_certified(training, holdout=table(400, 2)),
         "network": network().solve(data_for("network", training), backend=quick, seed=7),
         "user_code": user_code().solve(training, backend=quick),
+        "trees": trees().solve(training, backend=small_leaves),
         "units": units().solve(homes["training"]),
     }
     expected = {"training": training, "new": new, "households": homes}

@@ -67,6 +67,8 @@ class Steering:
     def steer(self, point: Point) -> tuple[Array, Array]:
         """The prices for the next trees, and the variables' step."""
         forms = steered(point, self.prices)
+        if not (len(forms) or point.system.size):
+            return self.prices, point.theta
         adjoints = adjoints_of(point, forms)
         response, roots = adjoints @ (self._gram @ adjoints.T), np.sqrt(self._gains[forms] * _CLOSED)
         # The slope of a ratio soars as its denominator nears 0, and the old price would then swamp the objective.
