@@ -64,9 +64,12 @@ def _categories(roots: Sequence[Node]) -> set[ops.Name]:
 
 def dependence(roots: Sequence[Node], table: Table, draws: ops.Draws) -> str | None:
     """Why the rows may not be the independent draws that they are taken for, as a sentence."""
-    if draws.independent or draws.unit is not None:
+    if draws.independent or (draws.unit is not None and draws.unit_rows != 1):
         return None
-    return repeats(table, columns_in(roots, table), meant=_categories(roots))
+    # Units of one row each do not explain copies, which were then numbered afresh.
+    return repeats(
+        table, columns_in(roots, table), meant=table.all_names if draws.unit_rows else _categories(roots)
+    )
 
 
 def unit_column(roots: Sequence[Node], table: Table, draws: ops.Draws) -> ops.Name | None:

@@ -130,6 +130,13 @@ def test_a_fold_or_a_random_key_does_not_hide_copies(dealt):
         problem.solve_certified(copied.assign(k=dealt(rng)))
 
 
+def test_copies_that_were_numbered_afresh_are_no_units():
+    problem = fitted(["x"], csl.Distribution(unit="row", unit_rows=1))[0]
+    assert problem.solve_certified(noise(0).assign(row=range(1200))).certificate.verdict == "holds"
+    with pytest.raises(csl.DataError, match="are copies"):
+        problem.solve_certified(noise(0).sample(1200, replace=True, random_state=0).assign(row=range(1200)))
+
+
 def test_misspelt_levels_of_free_text_make_no_counterfactual():
     rows = noise(0)
     rows["job"] = [f"job {row}" if row < 100 else ("cook", "nurse")[y] for row, y in enumerate(rows["y"])]
