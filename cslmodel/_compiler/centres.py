@@ -21,10 +21,10 @@ from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.expressions import Expr
 from cslmodel._language.functions import relu
 from cslmodel._language.models import owners
-from cslmodel._language.nodes import Node, constant, find, mean, mean_parts, node, walk
+from cslmodel._language.nodes import Node, constant, find, mean, mean_parts, node, number, walk
 from cslmodel._language.operands import as_node
 from cslmodel._language.printing.text import describe
-from cslmodel._language.row_statistics import Auc, Inf, OverRows, Quantile, Variance
+from cslmodel._language.row_statistics import Auc, CVaR, Inf, OverRows, Quantile, Variance
 from cslmodel._models.parameters import Parameters
 
 #: A share of the rows that is less than one of them, and more than the judge's rounding. It makes `<=` strict.
@@ -45,14 +45,20 @@ def centres_in(roots: Sequence[Node]) -> dict[str, Centre]:
 def recentred(
     centres: Mapping[str, Centre], binding: Binding, parameters: Parameters, seed: int = 0
 ) -> Parameters:
-    """The parameters with each centre where the rows put it."""
+    """The parameters with each centre where the rows put it. It is NaN where its statistic has no value."""
     moved, evaluator = dict(parameters), Evaluator(binding, parameters, seed)
     for name, centre in centres.items():
         op, (source,) = centre.statistic.op, centre.statistic.args
         assert isinstance(op, Inf | Quantile)
-        found = evaluator.in_each_group(op.centre, [source]).reshape(centre.shape)
-        moved[name] = np.where(np.isfinite(found), found, 0.0)
+        moved[name] = evaluator.in_each_group(op.centre, [source]).reshape(centre.shape)
     return moved
+
+
+def starting_at(centres: Mapping[str, Centre], binding: Binding, parameters: Parameters) -> Binding:
+    """The binding with a solver's start: these parameters, and each centre in its place, or at 0 if it has none."""
+    moved = recentred(centres, binding, parameters)
+    finite = {name: np.nan_to_num(moved[name], posinf=0, neginf=0) for name in centres}
+    return replace(binding, parameters={**moved, **finite})
 
 
 def needs_centres(statement: Statement) -> bool:
@@ -89,6 +95,46 @@ def with_centres(
             )
     held = {name: writer.limits[name] for name in centres_in(written.roots) if name in writer.limits}
     return replace(written, constraints=constraints | held)
+
+
+def without_quantiles(statement: Statement, groups: Mapping[Node, tuple[Group, ...]]) -> Statement | None:
+    """An easier form of a statement from `with_centres`, whose answer is a good start; None if it has no quantile.
+
+    A quantile that is only set against a number becomes the rate at that number. Any other is held by the mean of
+    its tail, which is stricter, and convex where a rate has many local optima.
+    """
+    constraints = dict(statement.constraints)
+    for name, centre in centres_in(statement.roots).items():
+        if not isinstance(op := centre.statistic.op, Quantile):
+            continue
+        held, (value, condition, keys) = constraints.pop(name), mean_parts(centre.statistic.args[0])
+        own, side = _for_groups(centre, groups), 1 if held.sense == ">=" else -1
+        readers = [key for key, each in constraints.items() if name in centres_in(each.roots)]
+        limit = constraints[readers[0]] if len(readers) == 1 else None
+        is_plain = limit and limit.left is own and number(limit.right) is not None
+        if limit and is_plain and name not in centres_in([statement.objective]):
+            rate = mean(node(atoms.Compare("<=" if side > 0 else "<"), value, limit.right), condition, keys)
+            constraints[readers[0]] = replace(held, left=rate)
+        else:
+            share = op.share if side > 0 else 1 - op.share
+            tail = node(CVaR(share), mean(as_node(side * Expr(value)), condition, keys))
+            constraints[name] = Comparison(tail, "<=", as_node(side * Expr(own)))
+    return None if constraints == statement.constraints else replace(statement, constraints=constraints)
+
+
+def _for_rows(centre: Centre, groups: Mapping[Node, tuple[Group, ...]]) -> Node:
+    """A centre's value for a row."""
+    variable, own = node(ops.Parameter(centre)), groups.get(centre.statistic, ())
+    if not own:
+        return variable
+    membership = node(ops.InGroup(own), *mean_parts(centre.statistic.args[0])[2])
+    return node(atoms.MatMul() if len(own) > 1 else atoms.Multiply(), membership, variable)
+
+
+def _for_groups(centre: Centre, groups: Mapping[Node, tuple[Group, ...]]) -> Node:
+    """A centre as a value of the population, with its statistic's groups."""
+    place = _for_rows(centre, groups)
+    return mean(place, *mean_parts(centre.statistic.args[0])[1:]) if place.distribution else place
 
 
 class _Writer:
@@ -134,7 +180,7 @@ class _Writer:
 
         forms = dict.fromkeys((0, 1, -1), of)
         if isinstance(op, Inf):
-            centre = Expr(self._centre(of)[1])
+            centre = Expr(_for_rows(self._centre(of), self._groups))
             forms[1] = averaged(op.cost(Expr(value), centre, relu))
             if isinstance(op, Variance):  # this is exact for any centre, and loses no digits near the mean
                 forms[0] = forms[-1] = as_node(Expr(forms[1]) - Expr(averaged(Expr(value) - centre)) ** 2)
@@ -143,14 +189,13 @@ class _Writer:
                 (1, "<=", ">=", op.share),
                 (-1, "<", "<=", op.share - _STRICTLY),
             ):
-                name, place = self._centre(of)
-                rate = averaged(Expr(node(atoms.Compare(relation), value, place)))
-                self.limits[name] = Comparison(rate, sense, constant(share))
-                forms[side] = mean(place, condition, keys) if place.distribution else place
+                own = self._centre(of)
+                rate = averaged(Expr(node(atoms.Compare(relation), value, _for_rows(own, self._groups))))
+                self.limits[own.name] = Comparison(rate, sense, constant(share))
+                forms[side] = _for_groups(own, self._groups)
         return forms
 
-    def _centre(self, of: Node) -> tuple[str, Node]:
-        """A new centre's name, and its value for a row."""
+    def _centre(self, of: Node) -> Centre:
         name = f"centre of {describe(of, 60)}"
         while name in self._taken:
             name += "'"
@@ -161,10 +206,4 @@ class _Writer:
             raise ModelingError(
                 f"{describe(of)} has a matrix in each row. With .by, limit one row of it at a time."
             )
-        centre = node(
-            ops.Parameter(Centre(name, (len(groups), *shape) if len(groups) > 1 else shape, statistic=of))
-        )
-        if not groups:
-            return name, centre
-        membership = node(ops.InGroup(groups), *mean_parts(of.args[0])[2])
-        return name, node(atoms.MatMul() if len(groups) > 1 else atoms.Multiply(), membership, centre)
+        return Centre(name, (len(groups), *shape) if len(groups) > 1 else shape, statistic=of)

@@ -1,7 +1,6 @@
 """The whole way from what the user wrote to a `Program`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from cslmodel._data import Table
 from cslmodel._errors import ModelingError
@@ -13,7 +12,7 @@ from cslmodel._language.constraints import Statement
 from cslmodel._language.distributions import declarations
 
 from .analysis import observed_facts
-from .centres import centres_in, needs_centres, recentred, with_centres
+from .centres import centres_in, needs_centres, starting_at, with_centres
 from .program import Program
 from .provenance import check_units
 from .recognition.search import lower_as_convex
@@ -47,8 +46,7 @@ def _lowered(written: Statement, binding: Binding) -> Program:
         binding = binding if in_means is written else extended(binding, in_means.roots)
         require_rows(binding, in_means.roots)
         in_means = simplified(with_centres(in_means, observed_facts(binding, in_means.roots), binding.groups))
-        centres = centres_in(in_means.roots)
-        binding = replace(binding, parameters=recentred(centres, binding, binding.parameters))
+        binding = starting_at(centres_in(in_means.roots), binding, binding.parameters)
     fixed_rows = in_means.rewritten(as_ratios)
     if fixed_rows.roots != written.roots:
         binding = extended(binding, [*written.roots, *fixed_rows.roots])

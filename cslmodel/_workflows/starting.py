@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from cslmodel._atoms.arrays import Array
-from cslmodel._compiler.centres import recentred
+from cslmodel._compiler.centres import starting_at
 from cslmodel._compiler.program import Program
 from cslmodel._compiler.trained import Trained
 from cslmodel._errors import ModelingError, listing
@@ -36,8 +36,7 @@ def started(program: Program, earlier: Trained | None) -> tuple[Program, Mapping
     duals = {
         name: each.duals for name, each in earlier.standings.items() if lengths.get(name) == len(each.duals)
     }
-    start = recentred(program.centres, program.binding, parameters)
-    return replace(program, binding=replace(program.binding, parameters=start)), duals
+    return replace(program, binding=starting_at(program.centres, program.binding, parameters)), duals
 
 
 def _matched(name: str, model: Fitted, earlier: Trained, program: Program) -> Fitted:

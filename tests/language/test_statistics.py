@@ -113,7 +113,26 @@ def test_a_limit_on_a_quantile_is_a_rate(side):
     as_rate = Problem(Minimize(E[(score - y) ** 2]), rates.by(group) >= 0.5).solve(DATA)
     assert solution.status == "feasible" and list(solution.multipliers) == ["middle"]
     assert min(solution.evaluate(rates.by(group), DATA).values()) >= 0.5
-    assert solution.value <= 1.1 * as_rate.value
+    assert solution.value <= 1.001 * as_rate.value
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_value_at_risk_beats_that_of_the_least_cvar(side):
+    rng, w = np.random.default_rng(0), csl.Variable("w", 5)
+    data = {
+        "returns": rng.standard_t(4, (400, 5)) * np.linspace(0.01, 0.03, 5) + np.linspace(0.001, 0.006, 5)
+    }
+    loss, limits = -(D["returns"] @ w), [csl.sum(w) == 1, w >= 0]
+    goal = Minimize(csl.quantile(loss, 0.951)) if side > 0 else Maximize(csl.quantile(-loss, 0.049))
+    easy = Problem(Minimize(csl.cvar(loss, 0.951)), limits).solve(data).evaluate(w)
+    solution = Problem(goal, limits).solve(data)
+    assert solution.status == "feasible" and side * solution.value < np.sort(-data["returns"] @ easy)[380]
+
+
+def test_the_quantile_of_no_rows_meets_no_limit():
+    problem = Problem(Minimize(t), {"median": csl.quantile(y, 0.5).given(y > t) <= 1, "far": t >= 1000})
+    with pytest.warns(csl.CslWarning, match="breaks its constraints"):
+        assert problem.solve(DATA, backend="newton").status == "violated"
 
 
 def test_a_statistic_of_the_data_is_a_number():

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cslmodel._compiler.centres import starting_at, without_quantiles
+from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.conditioning import tamed
 from cslmodel._compiler.domains import interior_problem
 from cslmodel._compiler.judging import OPTIMALITY, judge, objective_size
@@ -38,20 +41,21 @@ def solve(program: Program, options: Newton, run: Run) -> Outcome:
     # A trial step may leave the domain of a logarithm or overflow an exponential, and is then refused.
     with np.errstate(all="ignore"):
         outcome = _Solver(program, options, run).solve()
-        if outcome.stopped or (clipped := tamed(program)) is None:
-            return outcome
-        try:
-            return _better(program, outcome, _from_clipped(program, clipped, options, run))
-        except BackendError:
-            return outcome
+        for second_try in (_from_clipped, _from_tails):
+            with suppress(BackendError):
+                if not outcome.stopped and (other := second_try(program, options, run)):
+                    outcome = _better(program, outcome, other)
+        return outcome
 
 
-def _from_clipped(program: Program, clipped: Program, options: Newton, run: Run) -> Outcome:
+def _from_clipped(program: Program, options: Newton, run: Run) -> Outcome | None:
     """The answer with wild values clipped, carried on from there on the true ones.
 
     A wild row's curvature makes every step tiny, although at the optimum the row often costs nothing or has a slope
     that does not depend on how far out it is.
     """
+    if (clipped := tamed(program)) is None:
+        return None
     first = _Solver(clipped, options, run).solve()
     start = replace(first, proved=False, infeasible=False, notes=[])
     if first.stopped:
@@ -59,6 +63,19 @@ def _from_clipped(program: Program, clipped: Program, options: Newton, run: Run)
     duals = {each.name: first.multipliers[each.rows] for each in program.requirements} | dict(first.per_row)
     warm = replace(program, binding=replace(program.binding, parameters=first.parameters))
     return _better(program, _Solver(warm, options, replace(run, warm=True, duals=duals)).solve(), start)
+
+
+def _from_tails(program: Program, options: Newton, run: Run) -> Outcome | None:
+    """The answer with a rate or a CVaR in place of each quantile, carried on from there on the quantiles."""
+    if run.warm or (easier := without_quantiles(program.statement, program.binding.groups)) is None:
+        return None
+    found = _Solver(recompile(easier, program.binding), options, Run(run.seed)).solve().parameters
+    parameters = {name: found.get(name, value) for name, value in program.binding.parameters.items()}
+    warm = replace(program, binding=starting_at(program.centres, program.binding, parameters))
+    last = _Solver(warm, options, replace(run, warm=True)).solve()
+    return _better(
+        program, last, replace(last, parameters=warm.binding.parameters, infeasible=False, notes=[])
+    )
 
 
 def _better(program: Program, first: Outcome, second: Outcome) -> Outcome:
