@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cslmodel._atoms.arrays import Array
-from cslmodel._data import Fingerprint, Table, fingerprint, repeating_identifier, repeats
+from cslmodel._data import Fingerprint, Table, fingerprint, repeating_identifier, repeats, rosters
 from cslmodel._data.identifiers import cuts_across, names_someone
 from cslmodel._errors import DataError
 from cslmodel._language import ops
@@ -91,7 +91,9 @@ def fingerprints(program: Program, tables: Mapping[str, Table] | None = None) ->
     for name, table in (program.binding.tables if tables is None else tables).items():
         columns, features = tuple(read.get(name, ())), tuple(inputs.get(name, ()))
         # A thin sample of the same customers shows no repeats of its own.
-        unit = unit_column(roots, table, declared.get(name, ops.Draws()))
+        unit = unit_column(roots, table, draws := declared.get(name, ops.Draws()))
+        if unit is None and not draws.independent:
+            marks += rosters(table, table.all_names)
         if columns:
             marks.append(fingerprint(table, columns, features=features, unit=unit))
         if any(call.distribution == name and read.columns is None for call, read in _on_rows(roots)):

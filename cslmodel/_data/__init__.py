@@ -6,7 +6,7 @@ from .features.design import CategoricalBlock, Design, NumericBlock
 from .features.encoder import ENCODER, Encoder
 from .features.fourier import RandomFourier
 from .features.splines import Splines
-from .fingerprints import FINGERPRINT, Fingerprint, fingerprint
+from .fingerprints import FINGERPRINT, Fingerprint, fingerprint, rosters
 from .hashing import digest
 from .overlap import share_rows
 from .records import Records
@@ -36,5 +36,6 @@ __all__ = [
     "owners_of_rows",
     "repeating_identifier",
     "repeats",
+    "rosters",
     "share_rows",
 ]

@@ -30,7 +30,7 @@ from .columns import Array, Name
 from .filters import Filter, distinct_values
 from .fingerprints_format_1 import SKETCH, Sketch
 from .hashing import MOST_COLUMNS, chosen_cells, column_hashes, hash_rows
-from .identifiers import unit_hashes
+from .identifiers import is_roster, unit_hashes
 from .overlap import MOST_DECIMALS, Part, Seen, remember_rows
 from .table import Table
 from .tallies import MOST_BUCKETS, is_too_alike, tally, telling_columns
@@ -133,6 +133,15 @@ def fingerprint(
     return table.remember(("fingerprint of", tuple(names), tuple(inputs), unit), take)
 
 
+def rosters(table: Table, names: Iterable[Name]) -> list[Fingerprint]:
+    """Mark each of these columns that names people. Two months' tables can share them, with no repeat in either."""
+    return [
+        Fingerprint((), len(table), unit=name, units=Filter.of(_units(table, name)))
+        for name in names
+        if is_roster(table, name)
+    ]
+
+
 def _is_proved(pairs: list[tuple[Checksum, Checksum]]) -> bool:
     """Whether checksums with equal unordered sums agree by more than chance."""
     in_order = [kept.ordered == found.ordered for kept, found in pairs if kept.ordered is not None]
@@ -187,7 +196,7 @@ _CURRENT = fields(
     columns=listed(NAME),
     rows=between(1, 2**53),
     checksums=listed(row(NAME, SIZE, _CHECKSUM)),
-    whole=_CHECKSUM,
+    whole=optional(_CHECKSUM),
     filters=listed(_SEEN),
     units=listed(row(NAME, _FILTER)),
     tallied=listed(COUNT)

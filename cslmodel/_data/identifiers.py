@@ -62,6 +62,22 @@ def names_someone(name: Name) -> bool:
     return bool(_NAMES_SOMEONE.fullmatch(_words(name)))
 
 
+def is_roster(table: Table, name: Name) -> bool:
+    """Whether a column names people or accounts, and does not merely number the rows, as each table may afresh."""
+    if (
+        not names_someone(name)
+        or re.fullmatch(_ID, _words(name))
+        or (column := _scalars(table, name)) is None
+    ):
+        return False
+    if isinstance(column, Levels):
+        present = (column.levels[code] for code in np.unique(table.select(column.codes)) if code >= 0)
+        numbers = np.unique([float(re.sub(r"\D", "", str(level))[-15:] or 0) for level in present])
+    else:
+        numbers = np.unique(table.select(column.values))
+    return len(value_counts(table, name)) >= _MANY and np.ptp(numbers) != len(numbers) - 1
+
+
 def _words(name: Name) -> str:
     return " ".join(filter(None, _WORD_BREAK.split(str(name)))).casefold()
 

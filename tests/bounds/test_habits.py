@@ -179,3 +179,19 @@ def test_a_page_quotes_no_cell_from_an_error(tmp_path):
     text = page(report, tmp_path)
     assert "Not measured" in text
     assert "52,341" not in text
+
+
+@pytest.mark.parametrize("spell", [int, "C{:06}".format])
+def test_the_same_customers_in_the_next_month_are_no_fresh_rows(spell, tmp_path):
+    def month(seed, numbers):
+        return noise(seed).assign(customer_id=[spell(each) for each in numbers])
+
+    known, others = np.random.default_rng(0).permutation(100_000)[:2400].reshape(2, -1)
+    problem = fitted(["x"])[0]
+    solution = problem.solve(month(0, known))
+    for each in (solution, reloaded(solution, tmp_path)):
+        with pytest.raises(csl.DataError, match="shares values of 'customer_id'"):
+            each.certify(month(1, known))
+        assert each.certify(month(1, others)).verdict == "holds"
+    numbered = problem.solve(month(0, range(1200)))
+    assert numbered.certify(month(1, range(1200))).verdict == "holds"
