@@ -197,7 +197,7 @@ def _lengths(crossings: Array, nodes: Array) -> tuple[Array, Array]:
     edges = np.concatenate([starts + _CLEARANCE, stops - _CLEARANCE])
     lengths = np.concatenate([(starts + stops) / 2, grid, edges])
     order = np.argsort(lengths)
-    return lengths[order], 1.0 * (order >= len(starts))
+    return lengths[order], (order >= len(starts)).astype(float)
 
 
 def _interpolated(nodes: Array, values: Array, lengths: Array) -> Array:
