@@ -5,11 +5,11 @@ may run over terms, entries and rows, with any weights that are not negative.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from cslmodel import _atoms as atoms
 from cslmodel._atoms import Facts
-from cslmodel._language import ops
+from cslmodel._evaluation.logarithms import summed
 from cslmodel._language.nodes import Node, walk
 
 
@@ -19,7 +19,7 @@ def is_convex_of_sum(node: Node, facts: Mapping[Node, Facts]) -> bool:
     is_root = isinstance(op, atoms.Power) and 0 < op.exponent < 1
     if node.static or not (is_root or isinstance(op, atoms.Log)) or not facts[node.args[0]].curvature.convex:
         return False
-    for each in walk(node.args, summed):
+    for each in walk(node.args, lambda part: () if part.static else summed(part)):
         if each.static:
             # A weight of 0 has no logarithm.
             fits = facts[each].range.low >= 0 if is_root else facts[each].range.low > 0
@@ -30,19 +30,6 @@ def is_convex_of_sum(node: Node, facts: Mapping[Node, Facts]) -> bool:
         if not fits:
             return False
     return True
-
-
-def summed(node: Node) -> Sequence[Node]:
-    """List the terms and weights of a weighted sum; none for any other node."""
-    op, args = node.op, node.args
-    if node.static:
-        return ()
-    if isinstance(op, ops.Mean):
-        return args[:1]
-    is_scaled = (op == atoms.Multiply() and args[0].static) or (
-        op in (atoms.Multiply(), atoms.Divide()) and args[1].static
-    )
-    return args if is_scaled or isinstance(op, atoms.Add | atoms.Sum | atoms.MeanOfEntries) else ()
 
 
 def _is_power(node: Node, order: float, facts: Mapping[Node, Facts]) -> bool:

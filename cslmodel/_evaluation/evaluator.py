@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cslmodel._atoms import Log
 from cslmodel._atoms.arrays import Array, aligned, flat
 from cslmodel._data import Table
 from cslmodel._errors import DataError
 from cslmodel._language import ops
 from cslmodel._language.conditions import split_condition
-from cslmodel._language.nodes import Node, mean_parts, walk
+from cslmodel._language.nodes import Node, mean_parts, node, walk
 from cslmodel._language.printing.text import describe
 from cslmodel._language.row_statistics import OverRows
 from cslmodel._models.parameters import Parameters
 
 from .binding import Binding
 from .groups import members, rows_of_groups
+from .logarithms import log_mean_exp
 from .passes import KEPT_WIDTH, Kept, Rows, assembled, calls_module
 from .values import dense, floats, operands, static_inputs
 
@@ -68,7 +71,12 @@ class Evaluator:
                 if each not in self._statistics:
                     self._statistics[each] = self.in_each_group(each.op.value, each.args)
                 known[each] = self._statistics[each]
-        return self.binding.scope(None, self.parameters, self._rng).run(nodes, known)
+        return self.binding.scope(None, self.parameters, self._rng).run(nodes, known, self._log_of_mean)
+
+    def _log_of_mean(self, of: Node) -> Array:
+        logs, twin = node(of.op, node(Log(), of.args[0]), *of.args[1:]), copy(self)
+        twin.binding = replace(self.binding, groups={logs: self.binding.groups[of]} if of.keys else {})
+        return twin.in_each_group(log_mean_exp, [logs])
 
     def in_each_group(self, function: Callable[..., Array], means: Sequence[Node]) -> Array:
         """A function of the values that the means average, for each group; NaN for a group that lacks some."""

@@ -4,7 +4,7 @@ Every value has a leading axis: the rows of a table, the groups of a `.by`, or l
 stays a tensor on its device until atoms have reduced it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +22,7 @@ from cslmodel._models.parameters import Parameters
 from cslmodel._models.protocol import Fitted
 
 from .inputs import Inputs
+from .logarithms import is_strained, steadied
 from .passes import is_bulky
 from .values import Value, dense, floats, is_tensor, on_host, operands, shape_of
 
@@ -37,12 +38,26 @@ class Scope:
     rng: np.random.Generator
     inputs: Mapping[str, Node] = field(default_factory=dict)
 
-    def run(self, roots: Sequence[Node], known: Mapping[Node, Value]) -> list[Value]:
+    def run(
+        self,
+        roots: Sequence[Node],
+        known: Mapping[Node, Value],
+        log_of_mean: Callable[[Node], Array] | None = None,
+    ) -> list[Value]:
+        """Evaluate the roots. `log_of_mean` serves where a known mean has left the range of floats."""
         values = dict(known)
+
+        def value(of: Node) -> Value:
+            return on_host(values[of]) if of in values else self.run([of], values)[0]
+
         with np.errstate(all="ignore"):
             for each in walk(roots, lambda other: () if other in known else operands(other)):
                 if each not in known:
-                    values[each] = self.advance(each, [values[operand] for operand in operands(each)])
+                    values[each] = self.advance(each, args := [values[operand] for operand in operands(each)])
+                    if is_strained(each, args):
+                        values[each] = steadied(
+                            each, value, log_of_mean or (lambda of: np.log(floats(value(of))))
+                        )
         return [on_host(values[root]) for root in roots]
 
     def step(self, of: Node, args: Sequence[Value]) -> Value:

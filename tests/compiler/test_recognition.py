@@ -164,3 +164,19 @@ def test_the_fault_is_not_laid_on_a_recognised_part():
     text = Problem(Minimize(w @ w + csl.sigmoid(x))).explain()
     assert "Convex: no; in the objective, sigmoid(x)" in text
     assert "it depends" in Problem(Minimize(E[r] + w @ w)).explain()
+
+
+@pytest.mark.parametrize("limit", [-900, 900])
+def test_a_logarithm_of_exponentials_survives_their_overflow(limit):
+    """At these limits the mean rounds to 0 or to infinity, and a mean of 0 would meet any limit."""
+    risk = log(E[exp(D["y"] - x)].by(D["group"]))
+    least = max(np.log(np.exp(DATA["y"][DATA["group"] == each]).mean()) for each in np.unique(DATA["group"]))
+    solution = Problem(Minimize(x), [risk <= limit]).solve(DATA)
+    assert (solution.status, solution.value) == ("optimal", pytest.approx(least - limit))
+    assert max(solution.evaluate(risk, DATA).values()) == pytest.approx(limit)
+    assert solution.evaluate(log(3 * exp(x) + exp(x + 1) / 2)) == pytest.approx(
+        solution.value + np.log(3 + np.e / 2)
+    )
+    assert solution.evaluate(((x / 1e9) ** 100 + (x / 1e9) ** 100) ** 0.01) == pytest.approx(
+        2**0.01 * abs(solution.value) / 1e9
+    )
