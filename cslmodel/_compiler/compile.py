@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from cslmodel._data import Table
 from cslmodel._errors import ModelingError
 from cslmodel._evaluation.binding import Binding
-from cslmodel._evaluation.checks import check_no_leak
+from cslmodel._evaluation.checks import check_monotone, check_no_leak
 from cslmodel._evaluation.fitting import bind_training, extended
 from cslmodel._evaluation.groups import require_rows
 from cslmodel._language.constraints import Statement
@@ -30,6 +30,7 @@ def compile_problem(statement: Statement, tables: Mapping[str, Table], seed: int
     written = simplified(statement)
     binding = bind_training(written.all_roots, tables, seed)
     check_no_leak(binding, statement)
+    check_monotone(binding, written.all_roots)
     return _lowered(written, binding)
 
 

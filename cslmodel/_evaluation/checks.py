@@ -1,5 +1,6 @@
 """Checks that a statement means, on these tables, what its author thought."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -183,6 +184,16 @@ def check_label_domains(binding: Binding, roots: Sequence[Node]) -> None:
             shapes = [binding.shapes[arg] for arg in each.args]
             for rows in binding.chunks([label]) if label.distribution else [None]:
                 check_labels(each, floats(binding.inputs([label], rows)[0]), shapes)
+
+
+def check_monotone(binding: Binding, roots: Sequence[Node]) -> None:
+    """A model's first call says which inputs are monotone, so its other calls must agree with that one."""
+    for call in find(roots, ops.Call):
+        assert isinstance(call.op, ops.Call)
+        model = call.op.model
+        for column in model.monotone if model.trainable else ():
+            width = math.prod(binding.shapes[call.args[0]])
+            binding.memory.inputs_of(model.name, width).check_alike(call.args[0], column)
 
 
 def check_no_leak(binding: Binding, statement: Statement) -> None:

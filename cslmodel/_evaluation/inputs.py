@@ -1,7 +1,7 @@
 """The names of the numbers that a model takes, and their positions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,15 +68,10 @@ class Inputs:
 
     def monotone(self, column: ops.Name) -> list[int]:
         """Find the inputs whose weights, if none is negative, make a linear score rise with a column."""
-        found = []
+        found = self._places(column)
         for part, start in self._parts or [(self.source, -1)]:
-            if start >= 0 and (encoder := self._encoder(part)):
-                found += (
-                    [start + each for each in encoder.monotone(column)] if column in encoder.columns else []
-                )
-            elif start >= 0 and isinstance(part.op, ops.Column | ops.Assigned):
-                found += [start] * (part.op.name == column)
-            elif any(self._reads(each, column) for each in walk([part])):
+            is_plain = start >= 0 and isinstance(part.op, ops.Features | ops.Column | ops.Assigned)
+            if not is_plain and any(self._reads(each, column) for each in walk([part])):
                 raise ModelingError(
                     f"The model reads {column!r} through {describe(part)}, so no signs of weights make it monotone. "
                     "Give it that column of single numbers by itself, or through features, with Splines() for a curve."
@@ -86,6 +81,23 @@ class Inputs:
                 f"monotone names {column!r}, which is not a column that the model reads. "
                 f"{suggestion(column, self._known())}"
             )
+        return found
+
+    def check_alike(self, other: Node, column: ops.Name) -> None:
+        """Refuse another input of the same model that has a monotone column where no weight's sign is kept."""
+        if not {*replace(self, source=other)._places(column)} <= {*self.monotone(column)}:
+            raise ModelingError(
+                f"The model takes {column!r} at one place in {describe(self.source)} and at another in "
+                f"{describe(other)}, so monotone cannot cover both. Give its inputs in one order."
+            )
+
+    def _places(self, column: ops.Name) -> list[int]:
+        """Find the inputs that are the column itself, or its features."""
+        found = []
+        for part, start in self._parts:
+            if self._reads(part, column):
+                encoder = self._encoder(part)
+                found += [start + each for each in (encoder.monotone(column) if encoder else [0])]
         return found
 
     @property

@@ -30,6 +30,8 @@ class Owner(ABC):
     differentiable: bool = False
     #: It is a sum of trees, whose values boosting extends with `grown`.
     growth: Growth | None = None
+    #: By column, 1 if its scores never fall as the column rises, and -1 if they never rise.
+    monotone: Mapping[Any, int] = {}
     #: It runs the user's code, which takes its inputs apart and unflattened, may mix rows, and is never saved.
     user_code: bool = False
     #: The user's own torch module, if it wraps one.

@@ -164,3 +164,11 @@ def test_a_monotone_spline_never_turns_back(backend, tmp_path):
 def test_monotone_refuses_what_it_cannot_keep(monotone, inputs, message):
     with pytest.raises(csl.CslError, match=message):
         Problem(Minimize(E[(csl.Linear(monotone=monotone)(*inputs) - D["y"]) ** 2])).solve(TABLE)
+
+
+@pytest.mark.parametrize("kind", [csl.Linear, csl.Trees])
+def test_monotone_refuses_a_column_at_two_places(kind):
+    """Only the first place would have its sign kept, and the sum could then fall with the column."""
+    model, age, other = kind(monotone={"age": 1}), D["age"], D["y"] ** 2
+    with pytest.raises(csl.ModelingError, match="inputs in one order"):
+        Problem(Minimize(E[(model(age, other) + model(other, age) + age) ** 2])).solve(TABLE)
