@@ -16,7 +16,7 @@ from cslmodel.backends._engine.derivatives.system import Point
 from .growing import Grower, constant_step
 from .scores import Scores
 from .stand_ins import StandIns, stand_ins
-from .steering import Steering
+from .steering import Steering, finite
 
 #: No row's own Newton step counts as longer than this many typical ones, since a loss can be flat far from its least.
 _LONGEST_STEP = 8
@@ -74,7 +74,7 @@ class Descent:
             first = counts if counts[0] else np.full(len(prices), not system.reads_rows[0])
             prices = np.append(1.0, first[1:] / max(first[1:].sum(), 1))
         self._prices, self.steering = prices, Steering(prices)
-        self._due, self._held_slope = 0, 0.0
+        self._due, self._held_slopes, self._mean_prices = 0, np.zeros(0), prices
         if not counts[0]:
             self._start_at_the_best_constant()
         if not np.isfinite(self.point.values[0]):
@@ -95,11 +95,7 @@ class Descent:
             self.settled = len(self.rounds)
         slopes, curvatures = self.derivatives(self.point, self._prices)
         if self.held is not None:
-            held_slopes = slopes[self.held]
-            if self.changes:  # the trapezoid rule, for the last round
-                self.gains.append(
-                    self.gains[-1] - (self._held_slope + held_slopes @ self.changes[-1][self.held]) / 2
-                )
+            self._note_gain(self.held, slopes)
             slopes[self.held] = curvatures[self.held] = 0
         groves, change = [], np.empty(space.size)
         for part, grower, rate in zip(space.parts, self._growers, self._rates, strict=True):
@@ -112,8 +108,6 @@ class Descent:
             if (np.isfinite(point.values) >= np.isfinite(self.point.values)).all():
                 break
             groves, change, move = [grove.scaled(0.5) for grove in groves], change / 2, move / 2
-        if self.held is not None:
-            self._held_slope = held_slopes @ change[self.held]
         self.scores, self.point = scores, point
         self.rounds.append(groves)
         self.changes.append(change)
@@ -142,6 +136,20 @@ class Descent:
             groves = [each[index] for each in rounds]
             found[part.model.name] = found[part.model.name].grown(own, groves, part.growth.monotone)
         return found
+
+    def _note_gain(self, held: Array, slopes: Array) -> None:
+        """Add the last round's gain on the held scores, by the trapezoid rule.
+
+        It is taken at the mean prices since they settled. At each round's own, a price that swings to and fro would
+        show a gain on every swing.
+        """
+        prices, rounds = self.steering.prices, len(self.rounds) + 1 - self.settled
+        self._mean_prices = self._mean_prices + (prices - self._mean_prices) / rounds
+        if self._mean_prices[1:].any():
+            slopes = finite(self.space.derivatives(self.point, self._mean_prices)[0])
+        before, self._held_slopes = self._held_slopes, slopes[held]
+        if self.changes:
+            self.gains.append(self.gains[-1] - (before + self._held_slopes) @ self.changes[-1][held] / 2)
 
     def _resmooth(self) -> None:
         if self.space.system.steps or self.space.system.kinks:
