@@ -1,11 +1,14 @@
 """The base of everything that a run must remember."""
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cslmodel._atoms.arrays import Array
 from cslmodel._models.devices import for_float64
 
 TINY = 1e-300
@@ -18,6 +21,28 @@ Weight = TypeVar("Weight", float, Tensor)
 def compounded(weight: Weight, steps: int) -> Weight:
     """The weight in a moving average of several steps taken together, given that of one."""
     return weight if steps == 1 else 1 - (1 - weight) ** steps
+
+
+def blend(average: Array, value: Array, weight: Array) -> None:
+    """Move a moving average in place, in NumPy or in torch."""
+    if isinstance(average, Tensor):
+        average.lerp_(value, weight)
+    else:
+        average *= 1 - weight
+        average += weight * value
+
+
+def clipped(x: Array, low: Array = None, high: Array = None) -> Array:
+    """As `clip`, which in NumPy takes several times as long."""
+    if isinstance(x, Tensor):
+        return x.clamp(min=low) if high is None else x.clamp(max=high) if low is None else x.clamp(low, high)
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+def on_host(tensor: Tensor) -> Array:
+    """NumPy's view of a tensor on the CPU, where its operations cost a fraction of torch's; or else the tensor."""
+    return tensor.numpy() if tensor.is_cpu else tensor
 
 
 class Snapshot:
@@ -38,6 +63,17 @@ class State(nn.Module):
     `half()` on a network that holds a `Lagrangian` must not round the multipliers. If the device has no float64, as
     Apple's has none, they stay on the CPU.
     """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A step sets several plain attributes, and a module's search of its registries would be a tenth of it.
+        if name in self.__dict__ and not isinstance(value, Tensor | nn.Module):
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def _arrays(self, view: Callable[[Tensor], Array] = on_host) -> SimpleNamespace:
+        """Views of the buffers, for arithmetic that is written once for NumPy and for torch."""
+        return SimpleNamespace(**{name: view(each) for name, each in self._buffers.items() if each is not None})
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def moved(tensor: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from cslmodel import E, Minimize, P, Problem
 from cslmodel._workflows.solving import prepare
 from cslmodel.backends import Torch
 from cslmodel.backends._interface import Run
+from cslmodel.backends._torch.step import multipliers, primal
 from cslmodel.backends._torch.step.primal import Adam, StepSize, assign, flat, gradient_of
 from cslmodel.backends._torch.training import Training
 
@@ -161,14 +162,27 @@ def test_a_long_batch_and_a_wide_mean_are_left_to_autograd():
     assert not training_of(Problem(Minimize(csl.sum_squares(E[csl.MLP([4], 13)(x)] - 1))), DATA).closed_forms
 
 
-def test_adam_takes_the_same_steps_in_numpy_as_in_torch():
+def test_adam_takes_the_same_steps_in_numpy_as_in_torch(monkeypatch):
     def run(in_numpy):
         tensors = [torch.ones(3, 2, dtype=torch.float64), torch.zeros(2, dtype=torch.float64)]
+        monkeypatch.setattr(primal, "FEW_WEIGHTS", 8 if in_numpy else 7)
         adam = Adam([StepSize(each, 0.01, (0.01, 0.1)) for each in tensors], 0.9)
-        assert adam._views
-        adam._views = adam._views if in_numpy else ()
+        assert adam._xp is (np if in_numpy else torch)
         for done in range(50):
             adam.step(flat(tensors) - torch.arange(8), done, 1 - done / 50)
         return flat(tensors)
 
     np.testing.assert_allclose(run(True), run(False), 1e-10)
+
+
+def test_the_multipliers_take_the_same_steps_in_numpy_as_in_torch(monkeypatch):
+    def run():
+        dual = multipliers.Multipliers(torch.tensor([True, False, False]), torch.tensor([False, False, True]))
+        dual.calibrate(torch.ones(3).double(), torch.ones(3).double())
+        for done, error in enumerate(torch.tensor(np.random.default_rng(0).normal(0.2, 1, (120, 3)))):
+            dual.update(error, torch.ones(3).double(), done=done, rate=0.03, memory=0.1, span=2, damp=done > 9)
+        return flat(dual.moving)
+
+    in_numpy = run()
+    monkeypatch.setattr(torch.Tensor, "numpy", lambda tensor: tensor)
+    np.testing.assert_allclose(in_numpy.tolist(), run().tolist(), 1e-9)

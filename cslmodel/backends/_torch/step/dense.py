@@ -66,5 +66,5 @@ class Stack:
             if (bias := self._biases[depth]) is not None:
                 gradient[bias[1]] += ones.dot(slopes)
             if depth:
-                slopes = slopes.dot(weights)
+                slopes = slopes * weights if len(weights) == 1 else slopes.dot(weights)
                 slopes *= self._activations[depth - 1][1](seen[depth])

@@ -5,10 +5,15 @@ orders of magnitude. So each one moves on a logarithmic scale, driven by its con
 error's own root mean square. Neither depends on a unit, which is why one rate serves every problem.
 """
 
+from types import SimpleNamespace
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..state import TINY, State, compounded
+from cslmodel._atoms.arrays import namespace
+
+from ..state import TINY, State, blend, clipped, compounded, on_host
 
 _UNIT = 1e-3  # of the natural size; below it a multiplier moves in equal steps, and can reach exactly 0
 _CEILING = 25.0  # on `level`: 4e7 times the natural size, by when the objective has no say
@@ -62,7 +67,7 @@ class Multipliers(State):
         """Move to `start`, on a scale set by `natural`: the size at which a row's pull matches the objective's."""
         self.unit.copy_(_UNIT * natural)
         self.level.copy_(torch.asinh(start / self.unit).clamp(min=self.floor).clamp(max=_CEILING))
-        self._publish()
+        _publish(self._arrays(lambda tensor: tensor))
 
     @property
     def moving(self) -> list[Tensor]:
@@ -88,6 +93,7 @@ class Multipliers(State):
     def strained(self) -> bool:
         return bool((_UNIT * torch.sinh(self.level.abs()) > _STRAINED).any())
 
+    @np.errstate(all="ignore")
     def update(
         self,
         error: Tensor,
@@ -110,36 +116,39 @@ class Multipliers(State):
             span: Over how many steps `error` is the mean. The answer is about what they would have had one by one.
             damp: Whether to lower the gain of rows that ring.
         """
-        change = (error - self.last_error).square_()
-        self.last_error.copy_(error)
+        own, error, scale = self._arrays(), on_host(error), on_host(scale)
+        xp, change = namespace(error), (error - own.last_error) ** 2
+        own.last_error[...] = error
         # Averaging has hidden all but 1 / span of a step's noise, whose variance is half its squared change.
-        square = torch.addcmul(change * ((span - 1) / 2), error, error)
-        memories = self.memories if done * min(_MEMORIES) >= 1 else self.memories.clamp(min=1 / (done + 1))
-        self.powers.lerp_(torch.stack([square, square, span * change]), compounded(memories, span))
-        slow, quick, jitter = self.powers.unbind()
+        square = error * error + change * ((span - 1) / 2)
+        memories = own.memories if done * min(_MEMORIES) >= 1 else clipped(own.memories, 1 / (done + 1))
+        blend(own.powers, xp.stack([square, square, span * change]), compounded(memories, span))
+        slow, quick, jitter = own.powers
         # Early errors can be millions of times the later ones, and would mute them for thousands of steps.
-        slow.clamp_(max=_LAG * quick)
-        z = error / torch.addcmul(slow, scale, scale, value=_PRECISION**2).sqrt_().clamp_(min=TINY)
+        slow[...] = xp.minimum(slow, _LAG * quick)
+        z = error / clipped(xp.sqrt(slow + (_PRECISION * scale) ** 2), TINY)
         # A noisy error must be smoothed. A clean one is answered at once and harder, since delay makes cycles.
-        signal = (quick / (_CLEAN * jitter).clamp_(min=TINY)).clamp_(_NOISY, 1)
-        target = torch.addcmul(z, z, signal)
+        signal = clipped(quick / clipped(_CLEAN * jitter, TINY), _NOISY, 1)
+        target = z + z * signal
         if span > 1:
             # A rate can swing on a small move of the weights, so a late answer to it must be softer.
-            target = torch.where(self.counted, target / span ** (1 / 3), target)
+            target = xp.where(own.counted, target / span ** (1 / 3), target)
         if damp:
-            target = target.clamp_(-2, 2).mul_(self.gain)
+            target = clipped(target, -2, 2) * own.gain
             # A trend that keeps moving without noise to explain it is a cycle of the controller's own making.
-            ringing = (target - self.trend).abs_() * signal * (signal - _NOISY)
+            ringing = abs(target - own.trend) * signal * (signal - _NOISY)
             # An error that keeps its sign is no cycle, and wins the gain back.
-            self.persistence.lerp_(z.sign(), max(_PERSISTENT_RETURN, 1 / (done + 1)))
-            recovery = _PERSISTENT_RETURN * z.square().clamp_(max=1)
-            growth = torch.lerp(_RETURN - _CUT * ringing, recovery, self.persistence**4)
-            self.gain.mul_(growth.exp_()).clamp_(_LEAST_GAIN, 1)
-            z = z * self.gain
-        self.trend.lerp_(target, compounded(signal, span))
-        self.level.add_(z, alpha=rate * span).clamp_(min=self.floor).clamp_(max=_CEILING)
-        self._publish()
-        self.average.lerp_(self.value, min(1.0, memory * span))
+            blend(own.persistence, xp.sign(z), max(_PERSISTENT_RETURN, 1 / (done + 1)))
+            growth = _RETURN - _CUT * ringing
+            blend(growth, _PERSISTENT_RETURN * clipped(z * z, high=1), own.persistence**4)
+            own.gain[...] = clipped(own.gain * xp.exp(growth), _LEAST_GAIN, 1)
+            z = z * own.gain
+        blend(own.trend, target, compounded(signal, span))
+        own.level[...] = clipped(xp.maximum(own.level + rate * span * z, own.floor), high=_CEILING)
+        _publish(own)
+        blend(own.average, own.value, min(1.0, memory * span))
 
-    def _publish(self) -> None:
-        torch.mul((self.level + self.trend).clamp_(min=self.floor).sinh_(), self.unit, out=self.value)
+
+def _publish(own: SimpleNamespace) -> None:
+    xp = namespace(own.level)
+    own.value[...] = own.unit * xp.sinh(xp.maximum(own.level + own.trend, own.floor))

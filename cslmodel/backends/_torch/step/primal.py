@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cslmodel._atoms.arrays import Array
+from cslmodel._atoms.arrays import Array, namespace
 
-from ..state import State
+from ..state import State, blend, clipped, on_host
 
 _REVIEW = 8  # steps between looks at the step sizes
 USUAL_SIZE = 0.3  # of a trained weight on standardised data
@@ -85,7 +85,10 @@ def shaped(vector: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Adam(State):
-    """Adam on one flat vector, which costs a few operations a step however many tensors there are."""
+    """Adam on one flat vector, which costs a few operations a step however many tensors there are.
+
+    With few weights on the CPU it works in NumPy, on the memory of the same tensors.
+    """
 
     first: Tensor
     second: Tensor
@@ -101,106 +104,94 @@ class Adam(State):
 
     def __init__(self, steps: Sequence[StepSize], momentum: float) -> None:
         super().__init__()
-        self._tensors = [each.tensor.detach() for each in steps]
+        tensors = [each.tensor.detach() for each in steps]
         self._steps, self._momentum = steps, momentum
-        self._move = torch.zeros_like(widened(flat(self._tensors)))
-        self._moves = shaped(self._move, self._tensors)
+        move = torch.zeros_like(widened(flat(tensors)))
+        lengths = [tensor.numel() for tensor in tensors]
+        self._starts = np.cumsum(lengths) - lengths
         for name in ("first", "second", "rates"):
-            self.register_buffer(name, torch.zeros_like(self._move))
+            self.register_buffer(name, torch.zeros_like(move))
         self._constants(
-            lr=self._move.new_tensor([each.lr for each in steps]),
-            least=self._move.new_tensor([each.shares[0] for each in steps]),
-            most=self._move.new_tensor([each.shares[1] for each in steps]),
-            growth=self._move.new_tensor([_GROWTH[t.ndim == 1] ** _REVIEW for t in self._tensors]),
-            lengths=torch.tensor([tensor.numel() for tensor in self._tensors], device=self._move.device),
+            lr=move.new_tensor([each.lr for each in steps]),
+            least=move.new_tensor([each.shares[0] for each in steps]),
+            most=move.new_tensor([each.shares[1] for each in steps]),
+            growth=move.new_tensor([_GROWTH[t.ndim == 1] ** _REVIEW for t in tensors]),
+            lengths=torch.tensor(lengths, device=move.device),
+            roots=move.new_tensor(np.sqrt(lengths)),
         )
-        blanks = [torch.zeros_like(move) for move in self._moves]
+        blanks = shaped(move, tensors)
         for name, part in (("origins", "origin"), ("units", "size")):
             pieces = [blank + getattr(each.unit, part) for blank, each in zip(blanks, steps, strict=True)]
             self.register_buffer(name, flat(pieces))
-        entries = self._entry_sizes().clamp(min=self._move.new_tensor([each.guess for each in steps]))
-        self.register_buffer("sizes", torch.where(entries > 0, entries, USUAL_SIZE))
-        self._set_rates()
-        is_plain = all(each.is_cpu and each.dtype == self._move.dtype for each in self._tensors)
-        #: NumPy's views of the vectors, and of each tensor beside its move, where NumPy takes the step.
-        self._views: tuple[Any, ...] = ()
-        if is_plain and len(self._move) <= FEW_WEIGHTS:
-            pairs = [(a.numpy(), b.numpy()) for a, b in zip(self._tensors, self._moves, strict=True)]
-            self._views = (
-                *(each.numpy() for each in (self.first, self.second, self.rates, self._move)),
-                pairs,
-            )
-
-    def step(self, gradient: Tensor, done: int, factor: float) -> None:
-        weights = [(1 - each) / (1 - each ** (done + 1)) for each in (self._momentum, _BETA)]
-        reviews = done > _REVIEW and done % _REVIEW == 0
-        if self._views:
-            self._step_in_numpy(gradient.numpy(), weights, factor, reviews)
-            return
-        first, second = self.first, self.second
-        gradient = widened(gradient).clamp(-_LARGEST, _LARGEST)
-        first.lerp_(gradient, weights[0])
-        second.lerp_(gradient * gradient, weights[1])
-        root = second.sqrt().clamp_(min=1 / _LARGEST)
-        if reviews:
-            self._review(root, may_grow=factor > 0.5)
-        torch.div(first, root, out=self._move).mul_(self.rates)
-        torch._foreach_add_(self._tensors, self._moves, alpha=-factor)
+        self.register_buffer("sizes", torch.zeros_like(self.lr))
+        self._constants(move=move, guesses=move.new_tensor([each.guess for each in steps]))
+        is_plain = all(each.is_cpu and each.numel() and each.dtype == move.dtype for each in tensors)
+        view = on_host if is_plain and len(move) <= FEW_WEIGHTS else Tensor.detach
+        self._own, self._tensors = self._arrays(view), list(map(view, tensors))
+        self._moves, self._xp = list(map(view, shaped(move, tensors))), namespace(self._own.move)
+        entries = self._xp.maximum(self._entry_sizes(), self._own.guesses)
+        self._resize(self._xp.where(entries > 0, entries, USUAL_SIZE))
 
     @np.errstate(all="ignore")
-    def _step_in_numpy(self, gradient: Array, weights: Sequence[float], factor: float, reviews: bool) -> None:
-        first, second, rates, move, pairs = self._views
-        gradient = np.minimum(np.maximum(gradient, -_LARGEST), _LARGEST)
-        for moment, value, weight in (
-            (first, gradient, weights[0]),
-            (second, gradient * gradient, weights[1]),
-        ):
-            moment *= 1 - weight
-            moment += weight * value
-        root = np.maximum(np.sqrt(second), 1 / _LARGEST)
-        if reviews:
-            self._review(torch.from_numpy(root), may_grow=factor > 0.5)
-        np.multiply(first / root, factor * rates, out=move)
-        for tensor, own in pairs:
-            tensor -= own
+    def step(self, gradient: Tensor, done: int, factor: float) -> None:
+        own, xp = self._own, self._xp
+        slope = clipped(gradient.numpy() if xp is np else widened(gradient), -_LARGEST, _LARGEST)
+        blend(own.first, slope, (1 - self._momentum) / (1 - self._momentum ** (done + 1)))
+        blend(own.second, slope * slope, (1 - _BETA) / (1 - _BETA ** (done + 1)))
+        root = clipped(xp.sqrt(own.second), 1 / _LARGEST)
+        if done > _REVIEW and done % _REVIEW == 0:
+            self._review(root, may_grow=factor > 0.5)
+        xp.divide(own.first, root, out=own.move)
+        own.move *= own.rates
+        if xp is np:
+            own.move *= factor
+            for tensor, move in zip(self._tensors, self._moves, strict=True):
+                tensor -= move
+        else:
+            torch._foreach_add_(self._tensors, self._moves, alpha=-factor)
 
     def metric(self) -> Tensor:
         """How far each entry may move for a unit of gradient."""
-        rates = self.rates.clamp(min=self._repeat(0.01 * self.lr) * self.units)
+        rates = self.rates.clamp(min=torch.as_tensor(self._repeat(0.01 * self._own.lr)) * self.units)
         return _inverse(self.second.sqrt() * rates) * rates * rates
 
     def step_sizes(self) -> dict[Tensor, float]:
-        rates = shaped(self.rates, self._tensors)
-        return {each.tensor: float(rate.mean()) for each, rate in zip(self._steps, rates, strict=True)}
+        tensors = [each.tensor for each in self._steps]
+        return {each: float(rate.mean()) for each, rate in zip(tensors, shaped(self.rates, tensors), strict=True)}
 
-    def _review(self, root: Tensor, *, may_grow: bool) -> None:
-        steadiness = self._norms(self.first * self.units, 1) / self._norms(root * self.units, 1)
+    def _review(self, root: Array, *, may_grow: bool) -> None:
+        own, xp = self._own, self._xp
+        steadiness = self._norms(own.first * own.units, 1) / self._norms(root * own.units, 1)
         entries = self._entry_sizes()
-        sizes = self.sizes * (entries / self.sizes).clamp(0.01, 100) ** _TRACKING
-        grown = torch.minimum(self.sizes * self.growth, torch.maximum(self.sizes, _LEAD * entries))
+        sizes = own.sizes * clipped(entries / own.sizes, 0.01, 100) ** _TRACKING
+        grown = xp.minimum(own.sizes * own.growth, xp.maximum(own.sizes, _LEAD * entries))
         # Steps that shrank with an entry on its way through 0 would never get it across.
-        sizes = torch.where(
-            steadiness > _STEADY, grown if may_grow else torch.maximum(sizes, self.sizes), sizes
-        )
-        self.sizes.copy_(sizes.clamp_(min=1e-12))
-        self._set_rates()
+        sizes = xp.where(steadiness > _STEADY, grown if may_grow else xp.maximum(sizes, own.sizes), sizes)
+        self._resize(clipped(sizes, 1e-12))
         # The moments of dead units fade into subnormal numbers, on which a processor is many times slower.
-        self.first.copy_(self.first.hardshrink(1e-30))
+        own.first *= abs(own.first) > 1e-30
         # Once the gradient has fallen by orders of magnitude, the memory of it would stall training.
-        self.second.mul_(self._repeat(torch.where(steadiness < _STALE, 0.25, 1.0)))
+        own.second *= self._repeat(xp.where(steadiness < _STALE, 0.25, xp.ones_like(steadiness)))
 
-    def _set_rates(self) -> None:
-        rates = self.lr.clamp(self.least * self.sizes, self.most * self.sizes)
-        torch.mul(self._repeat(rates), self.units, out=self.rates)
+    def _resize(self, sizes: Array) -> None:
+        own = self._own
+        own.sizes[...] = sizes
+        rates = clipped(own.lr, own.least * sizes, own.most * sizes)
+        self._xp.multiply(self._repeat(rates), own.units, out=own.rates)
 
-    def _repeat(self, each: Tensor) -> Tensor:
-        return each.repeat_interleave(self.lengths, output_size=len(self._move))
+    def _repeat(self, each: Array) -> Array:
+        if self._xp is np:
+            return each.repeat(self._own.lengths)
+        return each.repeat_interleave(self.lengths, output_size=len(self.rates))
 
-    def _norms(self, vector: Tensor, order: int) -> Tensor:
+    def _norms(self, vector: Array, order: int) -> Array:
+        if self._xp is np:
+            return np.add.reduceat(abs(vector) if order == 1 else vector * vector, self._starts) ** (1 / order)
         return torch.stack(torch._foreach_norm(vector.split([t.numel() for t in self._tensors]), order))
 
-    def _entry_sizes(self) -> Tensor:
-        return self._norms((flat(self._tensors) - self.origins) / self.units, 2) / self.lengths.sqrt()
+    def _entry_sizes(self) -> Array:
+        own, point = self._own, self._xp.concatenate([each.reshape(-1) for each in self._tensors])
+        return self._norms((point - own.origins) / own.units, 2) / own.roots
 
 
 class UserOptimizer(State):

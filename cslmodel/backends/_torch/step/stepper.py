@@ -218,18 +218,22 @@ class Stepper(State):
             *(tensor for each in self.row_multipliers for tensor in (each.stiffness, each.scale)),
         ])  # fmt: skip
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _answer(self, modules: Modules) -> None:
         processes, span = Processes.current(), len(self._unanswered)
         passes = [each for step in self._unanswered for each in step]
-        before, *others = self._calibration or (self._snapshot(),)
+        before, *others = self._calibration or (None,)
+        others += [evaluation for _, evaluation in self._comparisons]
+        finite = self.estimator.all_finite([*passes, *others], processes)
+        is_safe = finite.is_cpu and bool(finite)  # asking costs nothing there, and saves the copies
+        before = None if is_safe else before or self._snapshot()
         for training, evaluation in self._comparisons:
             self.estimator.compare(training, evaluation, processes)
-            others.append(evaluation)
         estimate = self.estimator.estimate(passes, modules, processes, self.done, span)
         if len(self.aim):
             self._move_multipliers(estimate, span)
-        before.restore_unless(self.estimator.all_finite([*passes, *others], processes))
+        if before:
+            before.restore_unless(finite)
         self._unanswered, self._comparisons, self._calibration = [], [], None
 
     def _move_multipliers(self, estimate: Tensor, span: int) -> None:
