@@ -102,14 +102,15 @@ def violations(monkeypatch):
     return read
 
 
-@pytest.mark.parametrize("parity", [True, False])
-def test_cooper_is_given_our_network_constraint(sample, violations, parity):
+TASKS = [networks.PARITY, networks.DIVERGENCE, networks.GROUP_LOSSES]
+
+
+@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.title)
+def test_cooper_is_given_our_network_constraint(sample, violations, task):
     batch = sample.head(training.BATCH_SIZE)
-    peer = training.cooper_parity if parity else training.cooper_divergence
-    limit = networks.PARITY if parity else networks.DIVERGENCE
-    used = networks.usage(peer(batch, 60, limit), batch, parity=parity)
-    assert used > 0
-    assert violations().max() == pytest.approx((used - 1) * limit, abs=1e-6)
+    value = task.measured(task.cooper(batch, 60, task.limit), batch)
+    assert value > 0
+    assert violations().max() == pytest.approx(value - task.limit, abs=1e-6)
 
 
 def test_cooper_is_given_our_rates(sample, violations):
@@ -125,11 +126,11 @@ def test_cooper_is_given_our_rates(sample, violations):
 def test_the_network_constraints_are_measured_as_written(sample, solution):
     D = csl.Distribution()
     score = csl.Linear()(D.features(exclude=sample.excluded))
-    spread = csl.spread(csl.P[score > 0].by(D["sex"])) / networks.PARITY
-    pair = score.assign({"sex": "Male"}), score.assign({"sex": "Female"})
-    for parity, written in [(True, spread), (False, csl.E[csl.kl_logits(*pair)] / networks.DIVERGENCE)]:
-        measured = networks.usage(solution.predict, sample, parity=parity)
-        assert measured == pytest.approx(solution.evaluate(written, sample.frame))
+    for task in TASKS:
+        written = task.written(D, score, csl.cross_entropy(score, D["income"] == ">50K"))
+        value = solution.evaluate(written, sample.frame)
+        largest = max(value.values()) if isinstance(value, dict) else value
+        assert task.measured(solution.predict, sample) == pytest.approx(largest)
 
 
 def test_compas_statuses_are_recounted(tmp_path):

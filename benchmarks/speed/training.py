@@ -97,6 +97,27 @@ def cooper_divergence(sample: Sample, epochs: int, limit: float, dual_lr: float 
     return partial(_scores, module, encoding)
 
 
+def rich_by_race(sample: Sample) -> list[np.ndarray]:
+    races = pd.factorize(sample.frame["race"])[0]
+    return [sample.rich & (races == each) for each in np.unique(races[sample.rich])]
+
+
+def cooper_group_losses(sample: Sample, epochs: int, limit: float, dual_lr: float = 0.003) -> Scores:
+    """One multiplier for each race, on the loss of its positives."""
+    x, encoding = _inputs(sample.features)
+    module, primal = _network(x.shape[1])
+    groups = torch.stack([_mean_weights(each) for each in rich_by_race(sample)], 1)
+
+    def measure(module: nn.Module, rows: Tensor, labels: Tensor, weights: Tensor):
+        losses = functional.binary_cross_entropy_with_logits(module(rows)[:, 0], labels, reduction="none")
+        return losses.mean(), losses @ weights / len(rows) - limit, None
+
+    roll = _roller(module, primal, measure, groups.shape[1], dual_lr)
+    for batch in _batches([x, _floats(sample.rich), groups], epochs, primal):
+        roll(batch)
+    return partial(_scores, module, encoding)
+
+
 def cooper_rates(
     features: pd.DataFrame,
     labels: np.ndarray,
