@@ -181,6 +181,10 @@ class Layers(Fitted):
     biases: tuple[Array | None, ...]
     activation: str = "relu"
 
+    @property
+    def is_slow(self) -> bool:
+        return len(self.weights) > 1
+
     def scores(self, inputs: Sequence[Any], call: Node, rng: np.random.Generator) -> Array:
         return self._forward(inputs[0])
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -36,11 +36,13 @@ class LayerSize(NamedTuple):
 class Fitted(ABC):
     """A model's values, which never change. Only `scores` is required: every other default is safe."""
 
-    #: Its scores cost so much more than a loss of them that those of a bound table are worth keeping.
-    is_slow: ClassVar[bool] = False
-
     #: The most rows that it scores at once, if the user has said.
     batch_size: int | None = None
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether its scores cost so much more than a loss of them that those of a bound table are worth keeping."""
+        return False
 
     @property
     def is_large(self) -> bool:

@@ -14,7 +14,8 @@ from torch import Tensor
 from cslmodel import _atoms as atoms
 from cslmodel._language.nodes import Node, walk
 from cslmodel.backends._engine.derivatives.design_products import Columns
-from cslmodel.backends._engine.translate.algebra import Form, Projection, as_form, leaf_form, total
+from cslmodel.backends._engine.derivatives.functions import sigmoid, softplus
+from cslmodel.backends._engine.translate.algebra import Form, Projection, as_form, call, leaf_form, total
 from cslmodel.backends._engine.translate.rules import Forms, apply_rule, as_forms, has_rule
 
 from ..batches.plan import Plan
@@ -83,6 +84,8 @@ class Writing:
             return counted(op, arguments)
         if isinstance(op, atoms.Largest):
             return as_forms([largest(*arguments[0].flat)], ())
+        if isinstance(op, atoms.KullbackLeibler) and not arguments[0].ndim:
+            return as_forms([_divergence(*(each.item() for each in arguments))], ())
         if rule := self._own_rule(op, is_blended=soft and node.args[0].stepped):
             return np.asarray(np.frompyfunc(rule, len(arguments), 1)(*arguments))
         return apply_rule(op, arguments)
@@ -105,13 +108,18 @@ class Writing:
                 return op.value
         return None
 
-    def _chosen(self, call: Node, variants: Sequence[Forms]) -> Forms:
+    def _chosen(self, node: Node, variants: Sequence[Forms]) -> Forms:
         """A model's scores, as those of the counterfactual that each row really is."""
-        start = self._plan.rows.choices[call].start
-        own = self._data[call.args[0]][:, start : start + len(variants) - 1].numpy().T > 0
+        start = self._plan.rows.choices[node].start
+        own = self._data[node.args[0]][:, start : start + len(variants) - 1].numpy().T > 0
         shares = [as_form(each) for each in (*own, ~own.any(0))]
         entries = zip(*(each.flat for each in variants), strict=True)
         return as_forms([total(map(Form.__mul__, each, shares)) for each in entries], variants[0].shape)
+
+
+def _divergence(a: Form, b: Form) -> Form:
+    """Of two single scores. The engine's form keeps more digits of a tiny value, and takes twice as long."""
+    return largest(call(sigmoid, a) * (a - b) - call(softplus, a) + call(softplus, b), as_form(0.0))
 
 
 def is_narrow(shape: atoms.Shape) -> bool:
