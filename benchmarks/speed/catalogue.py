@@ -64,6 +64,8 @@ BENCHMARKS: dict[str, Callable[[Stopwatch], Iterator[Row]]] = {
     "trees-memory": lambda watch: trees.extra_memory("1,000,000 x 30", _million),
     "network-parity": lambda watch: networks.beside_cooper(watch, networks.PARITY, adult(), adult_test()),
     "network-kl": lambda watch: networks.beside_cooper(watch, networks.DIVERGENCE, adult(), adult_test()),
-    "network-groups": lambda watch: networks.beside_cooper(watch, networks.GROUP_LOSSES, adult(), adult_test()),
+    "network-groups": lambda watch: networks.beside_cooper(
+        watch, networks.GROUP_LOSSES, adult(), adult_test()
+    ),
     "import": imports.beside_numpy,
 }

@@ -41,7 +41,7 @@ def _divergence(scores: Scores, sample: Sample) -> float:
 
 def _worst_loss(scores: Scores, sample: Sample) -> float:
     losses = -log_expit(scores(sample.frame))
-    return max(float(losses[each].mean()) for each in training.rich_by_race(sample))
+    return max(float(losses[each].mean()) for each in training.rich_groups(sample))
 
 
 PARITY = Task(
@@ -61,9 +61,9 @@ DIVERGENCE = Task(
     2.5,
 )
 GROUP_LOSSES = Task(
-    "loss on each race's positives",
+    "loss on the positives of 4 groups",
     0.4,
-    lambda D, _, loss: E[loss].given(D["income"] == ">50K").by(D["race"]),
+    lambda D, _, loss: E[loss].given(D["income"] == ">50K").by(D["sex"], D["age"] >= 40),
     _worst_loss,
     training.cooper_group_losses,
     1.6,
@@ -79,7 +79,9 @@ def solve(task: Task, sample: Sample, epochs: int) -> csl.Solution:
     return problem.solve(sample.frame, backend=backend, verbose=False)
 
 
-def beside_cooper(watch: Stopwatch, task: Task, train: Sample, test: Sample, epochs: int = 20) -> Iterator[Row]:
+def beside_cooper(
+    watch: Stopwatch, task: Task, train: Sample, test: Sample, epochs: int = 20
+) -> Iterator[Row]:
     ours, cooper, plain = watch.race(
         {
             "ours": partial(solve, task, train, epochs),

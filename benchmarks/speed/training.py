@@ -97,16 +97,17 @@ def cooper_divergence(sample: Sample, epochs: int, limit: float, dual_lr: float 
     return partial(_scores, module, encoding)
 
 
-def rich_by_race(sample: Sample) -> list[np.ndarray]:
-    races = pd.factorize(sample.frame["race"])[0]
-    return [sample.rich & (races == each) for each in np.unique(races[sample.rich])]
+def rich_groups(sample: Sample) -> list[np.ndarray]:
+    """The positives, by sex and by whether they are 40 or over."""
+    rich, groups = sample.rich, 2 * sample.female + (sample.frame["age"] >= 40).to_numpy()
+    return [rich & (groups == each) for each in np.unique(groups[rich])]
 
 
 def cooper_group_losses(sample: Sample, epochs: int, limit: float, dual_lr: float = 0.003) -> Scores:
-    """One multiplier for each race, on the loss of its positives."""
+    """One multiplier for each group, on the loss of its positives."""
     x, encoding = _inputs(sample.features)
     module, primal = _network(x.shape[1])
-    groups = torch.stack([_mean_weights(each) for each in rich_by_race(sample)], 1)
+    groups = torch.stack([_mean_weights(each) for each in rich_groups(sample)], 1)
 
     def measure(module: nn.Module, rows: Tensor, labels: Tensor, weights: Tensor):
         losses = functional.binary_cross_entropy_with_logits(module(rows)[:, 0], labels, reduction="none")

@@ -73,7 +73,9 @@ class State(nn.Module):
 
     def _arrays(self, view: Callable[[Tensor], Array] = on_host) -> SimpleNamespace:
         """Views of the buffers, for arithmetic that is written once for NumPy and for torch."""
-        return SimpleNamespace(**{name: view(each) for name, each in self._buffers.items() if each is not None})
+        return SimpleNamespace(
+            **{name: view(each) for name, each in self._buffers.items() if each is not None}
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def moved(tensor: Tensor) -> Tensor:

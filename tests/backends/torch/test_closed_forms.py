@@ -85,6 +85,11 @@ def counterfactuals(model):
     return csl.cross_entropy(model(x), y), E[csl.kl_logits(north, south) + ((north > 0) != (west > 0))] <= 0.1
 
 
+def unrelated_inputs(model):
+    inputs = [csl.concat(*(D[each] * k for k in range(5))) for each in "ab"]
+    return model(inputs[0]) ** 2, E[model(inputs[1]) - model(inputs[1] + 0 * D["a"]) * D["a"]] <= 0
+
+
 def precision(model):
     return csl.hinge_loss(model(x), y) + 0.1 * csl.sum_squares(model.weights), P[y].given(model(x) > 0) >= 0.6
 
@@ -133,6 +138,7 @@ MODELS = {
 ONE_SCORE = [
     parity,
     counterfactuals,
+    unrelated_inputs,
     precision,
     tail,
     every_row,
@@ -152,6 +158,20 @@ def test_networks(write, kind):
     assert compare(training)
     if write in (parity, counterfactuals, classes, same_class):
         assert (training.closed_forms.rest is None) == (kind in ("linear", "relu", "tanh"))
+
+
+@pytest.mark.parametrize("write", [parity, precision, every_row])
+def test_a_run_ends_where_autograd_ends(write):
+    loss, limit = write(csl.Linear())
+    runs = [
+        training_of(Problem(Minimize(E[loss]), [limit]), DATA, batch_size=32, epochs=30) for _ in range(2)
+    ]
+    runs[1].closed_forms = None
+    for training in runs:
+        while training.remaining:
+            training.step()
+    ours, theirs = (each.state_dict() for each in runs)
+    torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=1e-8)
 
 
 def test_a_long_batch_and_a_wide_mean_are_left_to_autograd():
@@ -180,7 +200,9 @@ def test_the_multipliers_take_the_same_steps_in_numpy_as_in_torch(monkeypatch):
         dual = multipliers.Multipliers(torch.tensor([True, False, False]), torch.tensor([False, False, True]))
         dual.calibrate(torch.ones(3).double(), torch.ones(3).double())
         for done, error in enumerate(torch.tensor(np.random.default_rng(0).normal(0.2, 1, (120, 3)))):
-            dual.update(error, torch.ones(3).double(), done=done, rate=0.03, memory=0.1, span=2, damp=done > 9)
+            dual.update(
+                error, torch.ones(3).double(), done=done, rate=0.03, memory=0.1, span=2, damp=done > 9
+            )
         return flat(dual.moving)
 
     in_numpy = run()

@@ -1,7 +1,7 @@
 """A small stack of dense layers, forward and back in NumPy, on the memory of its torch parameters."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -32,39 +32,78 @@ def is_small_stack(module: nn.Module) -> bool:
     )
 
 
-class Stack:
-    """One model on several tables of inputs, such as the counterfactuals of a table, in one pass."""
+class _Layer(NamedTuple):
+    """Views of a layer's parameters, and their places in the flat gradient."""
 
-    def __init__(self, module: nn.Module, inputs: Sequence[Tensor], places: Mapping[Tensor, slice]) -> None:
+    weights: Array
+    biases: Array | None
+    weights_place: slice
+    biases_place: slice | None
+
+
+class Stack:
+    """One model on several variants of a table's inputs, in one pass.
+
+    Counterfactuals differ in a few columns. So the first layer reads the first variant whole, and of the others
+    only how they differ from it.
+    """
+
+    def __init__(self, module: nn.Module, variants: Sequence[Tensor], places: Mapping[Tensor, slice]) -> None:
         """`places` says where each parameter lies in the flat gradient."""
         parts = _parts(module)
         self._activations = [_ACTIVATIONS[type(each)] for each in parts[1::2]]
-        self._weights = [(each.weight.detach().numpy(), places[each.weight]) for each in parts[::2]]
-        self._biases = [
-            None if each.bias is None else (each.bias.detach().numpy(), places[each.bias])
+        self._layers = [
+            _Layer(
+                each.weight.detach().numpy(),
+                None if each.bias is None else each.bias.detach().numpy(),
+                places[each.weight],
+                places.get(each.bias),
+            )
             for each in parts[::2]
         ]
-        self._inputs = [each.reshape(len(each), -1).to(parts[0].weight.dtype).numpy() for each in inputs]
+        tables = [each.reshape(len(each), -1).to(parts[0].weight.dtype).numpy() for each in variants]
+        self._table, self._count = tables[0], len(tables)
+        self._columns = np.flatnonzero(np.any([(each != tables[0]).any(0) for each in tables[1:]], axis=0))
+        own = np.stack([each[:, self._columns] for each in tables])
+        self._changes = own - own[0]
 
     def forward(self, rows: Array) -> list[Array]:
-        """What each layer reads, and then the scores. Each has the rows of one table after those of another."""
-        tables = [each.take(rows, axis=0) for each in self._inputs]
-        seen = [tables[0] if len(tables) == 1 else np.concatenate(tables)]
-        for depth, ((weights, _), bias) in enumerate(zip(self._weights, self._biases, strict=True)):
-            x = seen[-1].dot(weights.T)
-            if bias is not None:
-                x += bias[0]
-            seen.append(self._activations[depth][0](x) if depth < len(self._activations) else x)
-        return seen
+        """The inputs, their changes, and each layer's values: those of one variant after those of another."""
+        first, *later = self._layers
+        seen: list[Array] = [self._table.take(rows, axis=0), None]
+        x = _affine(first, seen[0])
+        if self._count > 1:
+            seen[1] = self._changes.take(rows, axis=1).reshape(self._count * len(rows), -1)
+            shared, x = x, seen[1].dot(first.weights[:, self._columns].T)
+            x.reshape(self._count, *shared.shape)[...] += shared
+        for layer, (activation, _) in zip(later, self._activations, strict=True):
+            seen.append(activation(x))
+            x = _affine(layer, seen[-1])
+        return [*seen, x]
 
     def backward(self, seen: Sequence[Array], slopes: Array, gradient: Array) -> None:
         """Add to `gradient` what these slopes in the scores make of it."""
-        ones = np.ones(len(slopes), slopes.dtype)
-        for depth in reversed(range(len(self._weights))):
-            weights, place = self._weights[depth]
-            gradient[place] += slopes.T.dot(seen[depth]).ravel()
-            if (bias := self._biases[depth]) is not None:
-                gradient[bias[1]] += ones.dot(slopes)
-            if depth:
-                slopes = slopes * weights if len(weights) == 1 else slopes.dot(weights)
-                slopes *= self._activations[depth - 1][1](seen[depth])
+        (first, *later), (inputs, changes, *hidden, _) = self._layers, seen
+        for layer, (_, slope), x in zip(later[::-1], self._activations[::-1], hidden[::-1], strict=True):
+            _add_gradient(layer, x, slopes, gradient)
+            slopes = slopes * layer.weights if len(layer.weights) == 1 else slopes.dot(layer.weights)
+            slopes *= slope(x)
+        if self._count > 1:
+            gradient[first.weights_place].reshape(first.weights.shape)[:, self._columns] += slopes.T.dot(
+                changes
+            )
+            slopes = slopes.reshape(self._count, len(inputs), -1).sum(0)
+        _add_gradient(first, inputs, slopes, gradient)
+
+
+def _affine(layer: _Layer, x: Array) -> Array:
+    y = x.dot(layer.weights.T)
+    if layer.biases is not None:
+        y += layer.biases
+    return y
+
+
+def _add_gradient(layer: _Layer, x: Array, slopes: Array, gradient: Array) -> None:
+    gradient[layer.weights_place] += slopes.T.dot(x).ravel()
+    if layer.biases_place:
+        gradient[layer.biases_place] += np.ones(len(slopes), slopes.dtype).dot(slopes)

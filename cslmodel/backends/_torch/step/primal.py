@@ -157,7 +157,9 @@ class Adam(State):
 
     def step_sizes(self) -> dict[Tensor, float]:
         tensors = [each.tensor for each in self._steps]
-        return {each: float(rate.mean()) for each, rate in zip(tensors, shaped(self.rates, tensors), strict=True)}
+        return {
+            each: float(rate.mean()) for each, rate in zip(tensors, shaped(self.rates, tensors), strict=True)
+        }
 
     def _review(self, root: Array, *, may_grow: bool) -> None:
         own, xp = self._own, self._xp
@@ -186,7 +188,9 @@ class Adam(State):
 
     def _norms(self, vector: Array, order: int) -> Array:
         if self._xp is np:
-            return np.add.reduceat(abs(vector) if order == 1 else vector * vector, self._starts) ** (1 / order)
+            return np.add.reduceat(abs(vector) if order == 1 else vector * vector, self._starts) ** (
+                1 / order
+            )
         return torch.stack(torch._foreach_norm(vector.split([t.numel() for t in self._tensors]), order))
 
     def _entry_sizes(self) -> Array:
