@@ -13,17 +13,13 @@ from .facts import Curvature, Facts, Interval, times
 
 
 class _Additive(Atom):
-    bend = Curvature.AFFINE
-    precedence = 5
+    bend, steepest, precedence = Curvature.AFFINE, 1, 5
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         return self.value(*args)
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         return self.value(*(arg.range for arg in facts))
-
-    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [1] * len(facts)
 
 
 class Add(_Additive):
@@ -51,13 +47,10 @@ class Negate(_Additive):
 
 
 class Multiply(Atom):
-    name, text, precedence = "multiply", "{0} * {1}", 6
+    name, text, precedence, twin = "multiply", "{0} * {1}", 6, "multiply"
 
     def value(self, a: Array, b: Array) -> Array:
         return a * b
-
-    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
-        return cp.multiply(*args)
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         return Curvature.AFFINE if any(arg.constant for arg in facts) else Curvature.UNKNOWN

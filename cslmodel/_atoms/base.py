@@ -72,6 +72,11 @@ class Atom(Op):
     #: Its curvature in the arguments that are not constant, and its direction in each.
     bend: ClassVar[Curvature] = Curvature.UNKNOWN
     direction: ClassVar[int] = 0
+    #: A range and a Lipschitz constant that hold for any arguments.
+    span: ClassVar[Interval] = ANYTHING
+    steepest: ClassVar[float] = math.inf
+    #: The name of the CVXPY function of the same meaning, if there is one.
+    twin: ClassVar[str]
     #: What to try where its curvature is unknown, to end the message that says so.
     advice: ClassVar[str | None] = None
 
@@ -103,7 +108,7 @@ class Atom(Op):
 
         Each argument is a matrix of rows by flattened entries, and a NumPy array if it is constant.
         """
-        raise NotImplementedError
+        return getattr(cp, self.twin)(*args)
 
     def check(self, shapes: Sequence[Shape]) -> None:
         """Raise `ShapeError` unless the arguments fit."""
@@ -134,8 +139,8 @@ class Atom(Op):
         return Curvature.of(convex=convex, concave=concave)
 
     def range(self, facts: Sequence[Facts]) -> Interval:
-        return ANYTHING
+        return self.span
 
     def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
         """A Lipschitz constant over each argument's range: by entry if `elementwise`, else in the 2-norm."""
-        return [math.inf] * len(facts)
+        return [self.steepest] * len(facts)

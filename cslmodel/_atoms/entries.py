@@ -13,7 +13,7 @@ from .facts import Curvature, Facts, Interval, Shape
 
 
 class _Rearrangement(Atom):
-    elementwise, rearranges, bend, direction = False, True, Curvature.AFFINE, 1
+    elementwise, rearranges, bend, direction, steepest = False, True, Curvature.AFFINE, 1, 1
 
     def positions(self, shape: Shape) -> Array:
         """Find where the entries of the value lie in the flattened argument."""
@@ -25,9 +25,6 @@ class _Rearrangement(Atom):
     def range(self, facts: Sequence[Facts]) -> Interval:
         return facts[0].range
 
-    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [1] * len(facts)
-
 
 @dataclass(frozen=True)
 class Listed:
@@ -38,6 +35,12 @@ class Listed:
 
 #: A slice is held as (start, stop, step), which unlike a slice can be hashed and saved.
 Key = int | Listed | tuple[int | None, int | None, int | None]
+
+
+def _as_index(part: Key) -> int | slice | list[int]:
+    if isinstance(part, Listed):
+        return list(part.positions)
+    return slice(*part) if isinstance(part, tuple) else part
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Index(_Rearrangement):
         def part(key: Key) -> str:
             if isinstance(key, tuple):
                 return ":".join("" if end is None else str(end) for end in (key if key[2] else key[:2]))
-            return str(key if isinstance(key, int) else list(key.positions))
+            return str(_as_index(key))
 
         return ", ".join(map(part, self.key))
 
@@ -68,14 +71,7 @@ class Index(_Rearrangement):
 
     def value(self, x: Array) -> Array:
         x = x if x.ndim > 1 else x[:, None]
-        key = tuple(
-            slice(*part)
-            if isinstance(part, tuple)
-            else part
-            if isinstance(part, int)
-            else list(part.positions)
-            for part in self.key
-        )
+        key = tuple(map(_as_index, self.key))
         if not any(isinstance(part, Listed) for part in self.key):
             return x[(slice(None), *key)]
         # Lists on axes that are apart would move in front of the rows, so the key is applied to one row's positions.

@@ -18,10 +18,7 @@ _RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 
 class _Event(Atom):
-    event = True
-
-    def range(self, facts: Sequence[Facts]) -> Interval:
-        return UNIT
+    event, span = True, UNIT
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +13,11 @@ from .facts import Curvature, Facts, Interval
 
 
 class _Increasing(Atom):
-    direction = 1
-    #: The CVXPY function of the same meaning.
-    twin: ClassVar[str]
-
-    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
-        return getattr(cp, self.twin)(*args)
+    direction, steepest = 1, 1
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         with np.errstate(all="ignore"):
             return Interval(*self.value(*(np.array([arg.range.low, arg.range.high]) for arg in facts)))
-
-    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [1] * len(facts)
 
 
 class Exp(_Increasing):
@@ -57,7 +49,7 @@ class Log(_Increasing):
 
 
 class Sigmoid(_Increasing):
-    name, formula, probability = "sigmoid", r"\sigma({0})", True
+    name, formula, probability, steepest = "sigmoid", r"\sigma({0})", True, 0.25
 
     def value(self, x: Array) -> Array:
         return sigmoid(x)
@@ -65,9 +57,6 @@ class Sigmoid(_Increasing):
     def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
         p, q = sigmoid(x), sigmoid(-x)
         return p, p * q, p * q * (q - p)
-
-    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [0.25]
 
 
 class Logit(_Increasing):
@@ -183,16 +172,10 @@ class _Even(Atom):
 
 
 class Abs(_Even):
-    name, formula, degree = "abs", r"\vert {0} \vert", 1
+    name, twin, formula, degree, steepest = "abs", "abs", r"\vert {0} \vert", 1, 1
 
     def value(self, x: Array) -> Array:
         return abs(x)
-
-    def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
-        return cp.abs(args[0])
-
-    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [1]
 
 
 @dataclass(frozen=True)

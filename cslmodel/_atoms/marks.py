@@ -31,7 +31,7 @@ class Nonnegative(Atom):
 
     #: What reads it has a pole at 0, which no solver may cross. Otherwise its positive part stands in for it.
     is_pole: bool
-    name, text, direction = "nonnegative", "({0})", 1
+    name, text, direction, span = "nonnegative", "({0})", 1, Interval(0, math.inf)
 
     def value(self, x: Array) -> Array:
         return mirrored(x, most=None if self.is_pole else 0)
@@ -41,9 +41,6 @@ class Nonnegative(Atom):
 
     def cvxpy(self, cp: Any, args: Sequence[Any], facts: Sequence[Facts]) -> Any:
         return args[0] if self.is_pole else cp.pos(args[0])  # CVXPY's negative powers have that domain
-
-    def range(self, facts: Sequence[Facts]) -> Interval:
-        return Interval(0, math.inf)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ class Tweedie(Atom):
     """`exposure * d(y / exposure, exp(score))`, where d is the unit deviance of the variance `mean ** power`."""
 
     power: float
-    name, label, loss = "tweedie_loss", 1, True
+    name, label, loss, span = "tweedie_loss", 1, True, Interval(0, math.inf)
     text = "tweedie_loss({0}, {1}, {self.power:g}, exposure={2})"
     advice = "is convex only in an affine score, for a power from 1 to 2"
 
@@ -61,9 +61,6 @@ class Tweedie(Atom):
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         is_convex = self.power <= 2 and all(arg.constant for arg in facts[1:])
         return Curvature.CONVEX if is_convex else Curvature.UNKNOWN
-
-    def range(self, facts: Sequence[Facts]) -> Interval:
-        return Interval(0, math.inf)
 
 
 def _growth(xp: Any, rate: float, x: Array) -> Array:

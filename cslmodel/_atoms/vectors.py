@@ -14,10 +14,7 @@ from .facts import UNIT, Curvature, Facts, Interval, Shape, times
 
 
 class _Reduction(Atom):
-    elementwise, reduces, direction = False, True, 1
-
-    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [1] * len(facts)
+    elementwise, reduces, direction, steepest = False, True, 1, 1
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         return facts[0].range
@@ -120,9 +117,17 @@ class LogSumExp(_Reduction):
         return facts[0].range.through(lambda x: x + math.log(facts[0].size))
 
 
-class SumSquares(_Reduction):
-    name, bend, formula = "sum_squares", Curvature.CONVEX, r"\Vert {0} \Vert ^2"
-    degree, distance = 2, True
+class _Size(_Reduction):
+    """A convex function that grows with the size of each entry."""
+
+    bend, distance = Curvature.CONVEX, True
+
+    def directions(self, facts: Sequence[Facts]) -> Sequence[int]:
+        return [facts[0].range.sign]
+
+
+class SumSquares(_Size):
+    name, formula, degree = "sum_squares", r"\Vert {0} \Vert ^2", 2
 
     def value(self, x: Array) -> Array:
         return flat(x * x).sum(1)
@@ -132,9 +137,6 @@ class SumSquares(_Reduction):
             return cp.reshape(cp.sum_squares(args[0]), (1, 1), order="C")
         return cp.sum(cp.square(args[0]), axis=1, keepdims=True)
 
-    def directions(self, facts: Sequence[Facts]) -> Sequence[int]:
-        return [facts[0].range.sign]
-
     def range(self, facts: Sequence[Facts]) -> Interval:
         return Power(2).range(facts).scaled(facts[0].size)
 
@@ -143,13 +145,12 @@ class SumSquares(_Reduction):
 
 
 @dataclass(frozen=True)
-class Norm(_Reduction):
+class Norm(_Size):
     """The p-norm of all the entries, for any p from 1 to infinity."""
 
     p: float
-    name, bend, text = "norm", Curvature.CONVEX, "norm({0}, {self.p:g})"
+    name, text, degree = "norm", "norm({0}, {self.p:g})", 1
     formula = r"\Vert {0} \Vert _{self.p:g}"
-    degree, distance = 1, True
 
     def value(self, x: Array) -> Array:
         xp = namespace(x)
@@ -165,9 +166,6 @@ class Norm(_Reduction):
         if self.p not in (1, math.inf):
             return each_row(cp, lambda row: cp.pnorm(row, self.p, approx=is_simple(self.p)), args[0])
         return (cp.sum if self.p == 1 else cp.max)(cp.abs(args[0]), axis=1, keepdims=True)
-
-    def directions(self, facts: Sequence[Facts]) -> Sequence[int]:
-        return [facts[0].range.sign]
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         return abs(facts[0].range).scaled(facts[0].size ** (1 / self.p))
@@ -223,7 +221,7 @@ def each_row(cp: Any, function: Callable[[Any], Any], x: Any) -> Any:
 
 
 class Softmax(Atom):
-    name, elementwise, probability = "softmax", False, True
+    name, elementwise, probability, span, steepest = "softmax", False, True, UNIT, 0.5
 
     def check(self, shapes: Sequence[Shape]) -> None:
         if not shapes[0]:
@@ -233,12 +231,6 @@ class Softmax(Atom):
 
     def value(self, x: Array) -> Array:
         return softmax(x)
-
-    def range(self, facts: Sequence[Facts]) -> Interval:
-        return UNIT
-
-    def lipschitz(self, facts: Sequence[Facts]) -> Sequence[float]:
-        return [0.5]
 
 
 def _as_matrices(a: Shape, b: Shape) -> tuple[Shape, Shape]:

@@ -206,9 +206,13 @@ def printed(cells: Sequence[Any] | Array) -> Levels:
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
         moments, codes = np.unique(cells, return_inverse=True)
         return recode(codes, [_printed(moment) for moment in moments])
-    position: dict[str | None, int] = {}
-    codes = np.array([position.setdefault(_printed(cell), len(position)) for cell in cells], np.intp)
-    return recode(codes, list(position))
+    return recode(*_numbered([_printed(cell) for cell in cells]))
+
+
+def _numbered(cells: Sequence[Any]) -> tuple[Array, list[Any]]:
+    """Give each cell's position among the distinct cells, and those."""
+    position = {cell: index for index, cell in enumerate(dict.fromkeys(cells))}
+    return np.fromiter(map(position.__getitem__, cells), np.intp, len(cells)), list(position)
 
 
 def _printed(cell: Any) -> str | None:
@@ -316,9 +320,8 @@ def _from_objects(name: Name, cells: Sequence[Any]) -> Numbers | Levels:
         cells = [plain(cell) for cell in cells]
         types = set(map(type, cells))
     if types <= {str, type(None)}:
-        position = {cell: index for index, cell in enumerate(dict.fromkeys(cells))}
-        codes = np.fromiter(map(position.__getitem__, cells), np.intp, len(cells))
-        return recode(codes, [plain(cell) for cell in position])
+        codes, texts = _numbered(cells)
+        return recode(codes, [plain(text) for text in texts])
     if types <= {bool, int, float, type(None)}:
         values = np.asarray(cells)
         try:
@@ -331,13 +334,8 @@ def _from_objects(name: Name, cells: Sequence[Any]) -> Numbers | Levels:
     if types <= {type(example), type(None)} and (
         _is_date(example) or is_instance(example, "pandas", "Interval")
     ):
-        order = {cell: index for index, cell in enumerate(dict.fromkeys(cells))}
-        codes = np.fromiter(map(order.__getitem__, cells), np.intp, len(cells))
-        return (
-            _from_dates(name, codes, list(order))
-            if _is_date(example)
-            else _from_categories(codes, list(order))
-        )
+        codes, distinct = _numbered(cells)
+        return _from_dates(name, codes, distinct) if _is_date(example) else _from_categories(codes, distinct)
     for row, cell in enumerate(cells):
         if isinstance(cell, list | tuple) or getattr(cell, "shape", ()) != ():
             return Numbers(stack(name, cells, range(len(cells))))

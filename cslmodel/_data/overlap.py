@@ -146,14 +146,9 @@ def _decimals(values: Array) -> int:
 
 def _has(table: Table, view: Sequence[Part]) -> bool:
     return all(
-        table.is_readable(part.name) and (part.decimals is None or not _is_text(table, part.name))
+        table.is_readable(part.name) and (part.decimals is None or not table.is_text(part.name))
         for part in view
     )
-
-
-def _is_text(table: Table, name: Name) -> bool:
-    column = table.column(name)
-    return isinstance(column, Levels) and column.is_text
 
 
 def _hashes(table: Table, view: Sequence[Part]) -> Array:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -34,10 +34,20 @@ class Feature(ABC):
     A subclass is a frozen dataclass with a class method `fit`. Several features may read one column.
     """
 
+    #: The one column that it reads, unless it is derived.
+    column: Name
+    #: No encoded column ever falls as its input rises.
+    is_increasing: ClassVar[bool] = False
+
     @property
-    @abstractmethod
     def columns(self) -> tuple[Name, ...]:
         """The table's columns that the feature reads."""
+        return (self.column,)
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether the training rows decided more than a scaling, so that bounds from those rows must allow for it."""
+        return False
 
     @abstractmethod
     def names(self) -> list[str]:
@@ -57,37 +67,24 @@ class Feature(ABC):
         return len(self.names())
 
     @property
-    def is_adaptive(self) -> bool:
-        """Whether the training rows decided more than a scaling, so that bounds from those rows must allow for it."""
-        return False
-
-    @property
-    def is_increasing(self) -> bool:
-        """Whether no encoded column ever falls as its input rises."""
-        return False
-
-    @property
     def plain(self) -> tuple[Feature, ...]:
         """The features that read the table for this one: itself, unless it is derived."""
         return (self,)
 
     def substitute(self, values: Mapping[Name, Array], others: Callable[[Feature], Array]) -> Array:
         """Encode columns that are given as matrices, such as tensors. `others` encodes what reads none of them."""
-        return self.encode(values[self.columns[0]]) if self.columns[0] in values else others(self)
+        return self.encode(values[self.column]) if self.column in values else others(self)
 
 
 class Derived(Feature):
     """A function of other features. `encode` gets their encoded columns, and so meets no text and no bad value."""
 
     sources: tuple[Feature, ...]
+    is_adaptive = True
 
     @property
     def columns(self) -> tuple[Name, ...]:
         return tuple(dict.fromkeys(name for each in self.sources for name in each.columns))
-
-    @property
-    def is_adaptive(self) -> bool:
-        return True
 
     @property
     def plain(self) -> tuple[Feature, ...]:
@@ -96,10 +93,8 @@ class Derived(Feature):
     @classmethod
     def blocks(cls, placed: Sequence[tuple[Self, int]], table: Table, assigned: Assigned) -> Iterator[Block]:
         for feature, start in placed:
-            inputs, values = (
-                design_of(feature.sources, table, assigned),
-                np.empty((len(table), feature.width)),
-            )
+            inputs = design_of(feature.sources, table, assigned)
+            values = np.empty((len(table), feature.width))
             for rows in chunks(len(table), min(max(feature.width, inputs.shape[1]), _WIDEST_CHUNK)):
                 values[rows] = feature.encode(inputs.take(rows).dense())
             yield replace(NumericBlock.unscaled(values, start), is_derived=True)

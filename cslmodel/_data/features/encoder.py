@@ -105,15 +105,9 @@ class Encoder:
     def places(self) -> list[tuple[Feature, slice]]:
         return [(each, slice(start, start + each.width)) for each, start in placed(self.features)]
 
-    def positions(self, name: Name) -> list[int]:
-        """Find the encoded positions of all the features of a column, or of the one feature with this name."""
-        if name in self.columns:
-            return [index for _, place in self.reading(name) for index in range(place.start, place.stop)]
-        if name not in self.names:
-            raise DataError(
-                f"{name!r} is not among the features. {suggestion(name, [*self.columns, *self.names])}"
-            )
-        return [self.names.index(name)]
+    def positions(self, column: Name) -> list[int]:
+        """Find the encoded positions of all the features of a column."""
+        return [index for _, place in self.reading(column) for index in range(place.start, place.stop)]
 
     def monotone(self, column: Name) -> list[int]:
         """Find the encoded positions whose weights, if none is negative, make a score rise with this column."""

@@ -33,10 +33,6 @@ class Missing(Feature):
     def fit(cls, number: Scaled) -> Self:
         return cls(number.column, number.shape, number.holes)
 
-    @property
-    def columns(self) -> tuple[Name, ...]:
-        return (self.column,)
-
     def names(self) -> list[str]:
         names = entry_names(self.column, self.shape)
         return [f"{names[entry]} is missing" for entry in self.entries]

@@ -68,10 +68,6 @@ class OneHot(Feature):
         shares = [count / len(table) for count in [*counts.values(), *[rare] * pools, *[holes] * (holes > 0)]]
         return cls(name, tuple(counts), tuple(shares), pools, holes > 0)
 
-    @property
-    def columns(self) -> tuple[Name, ...]:
-        return (self.column,)
-
     @cached_property
     def width(self) -> int:
         return len(self.levels) + self.pools + self.has_holes

@@ -47,6 +47,8 @@ class Scaled(Feature):
     scale: tuple[float, ...]
     fill: tuple[float, ...] = ()
     holes: tuple[int, ...] = ()
+    is_increasing = True
+    _content = "numbers"
 
     def __post_init__(self) -> None:
         sizes = {len(self.mean), len(self.scale), len(self.fill or self.mean)}
@@ -75,20 +77,12 @@ class Scaled(Feature):
                 check_scalable(name, scale)
                 yield Scaled(name, shape, tuple(mean.tolist()), tuple(scale.tolist()), (), entries)
 
-    @property
-    def columns(self) -> tuple[Name, ...]:
-        return (self.column,)
-
     @cached_property
     def width(self) -> int:
         return math.prod(self.shape)
 
     def names(self) -> list[str]:
         return entry_names(self.column, self.shape)
-
-    @property
-    def is_increasing(self) -> bool:
-        return True
 
     def encode(self, values: Array) -> Array:
         mean, scale, fill = beside(values, self._moments)
@@ -139,8 +133,6 @@ class Scaled(Feature):
                 f"column {self.column!r} had shape {self.shape} in each training row, but now has shape "
                 f"{shape}. Reshape it as the training table was."
             )
-
-    _content = "numbers"
 
     @cached_property
     def _moments(self) -> Array:

@@ -30,10 +30,6 @@ class SparseColumns(Feature):
         return cls(name, table.matrix(name).shape[1])
 
     @property
-    def columns(self) -> tuple[Name, ...]:
-        return (self.column,)
-
-    @property
     def width(self) -> int:
         return self.count
 

@@ -70,6 +70,7 @@ class Spline(Derived):
 
     sources: tuple[Scaled]
     knots: tuple[tuple[float, ...], ...]
+    is_increasing = True
 
     def __post_init__(self) -> None:
         source = self.sources[0] if len(self.sources) == 1 else None
@@ -89,10 +90,6 @@ class Spline(Derived):
             for values, scale in zip(columns, source.scale, strict=True)
         )
         return cls((source,), tuple(knots))
-
-    @property
-    def is_increasing(self) -> bool:
-        return True
 
     def names(self) -> list[str]:
         return [
