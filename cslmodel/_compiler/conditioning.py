@@ -56,10 +56,7 @@ def extreme(program: Program, least: float = 1.0) -> Extreme | None:
                 least = float(ratios[end, index])
                 column = describe(source, 60) + f"[{index}]" * (values.shape[1] > 1)
                 if positions is not None and isinstance(source.op, ops.Features):
-                    encoder = program.binding.memory.encoders[source.op.encoding]
-                    column = repr(
-                        [name for each in encoder.features for name in each.names()][positions[index]]
-                    )
+                    column = repr(program.binding.memory.encoders[source.op.encoding].names[positions[index]])
                 found = Extreme(column, float(ends[end, index]), least)
     return found
 

@@ -115,7 +115,7 @@ def _tolerances(program: Program, magnitude: Array, stated: float, final: bool) 
         if any(mean.static for mean in means_in([each.comparison.excess])):
             limit[each.rows] *= limit[each.rows] > 1e-12 * magnitude[each.rows]
     # `t <= 0` and `E[kl] <= 0` have no size of their own where they hold, so theirs is 1 in the units written.
-    no_rows = weights @ program.marked(lambda node: node.statistical).astype(float) == 0
+    no_rows = ~program.reading(lambda node: node.statistical)
     sizeless = (limit == 0) & (program.tight | no_rows)
     unit = weights.sum(axis=1)
     if final:
@@ -163,10 +163,10 @@ def _crosses_pole(program: Program, evaluator: Evaluator, rows: Array) -> Array:
     found = np.zeros(len(rows), dtype=bool)
     weights = abs(program.rows.matrix)
     for argument in dict.fromkeys(_singular_arguments(program.statement.roots)):
-        (values,) = evaluator.rows([argument]) if argument.distribution else evaluator.values([argument])
+        values = evaluator.value(argument)
         distance = np.abs(values[values != 0]).min(initial=np.inf) * weights.max(axis=1).toarray().ravel()
         own = set(owners([argument]))
-        related = weights @ program.marked(lambda node: not own.isdisjoint(owners([node]))).astype(float) > 0  # noqa: B023
+        related = program.reading(lambda node: not own.isdisjoint(owners([node])))  # noqa: B023
         # An equality always misses by some rounding, so it counts only if that is the very distance.
         is_same = np.isclose(np.abs(rows), distance, rtol=1e-6, atol=0)
         found |= related & np.where(program.equality | program.tight, is_same, rows >= _POLE_REACH * distance)
@@ -183,9 +183,7 @@ def _singular_arguments(roots: Sequence[Node]) -> Iterator[Node]:
 def _per_row(
     program: Program, row: PerRow, evaluator: Evaluator, stated: float, final: bool
 ) -> tuple[Array, float]:
-    chosen = (
-        np.ones(len(program.binding.tables[row.distribution]), dtype=bool) if row.mask is None else row.mask
-    )
+    chosen = np.ones(len(program.binding.table_of(row.value)), dtype=bool) if row.mask is None else row.mask
     values, sizes = np.empty(len(chosen)), np.zeros(2)
     for rows, (value, *sides) in evaluator.chunks([row.value, row.comparison.left, row.comparison.right]):
         values[rows] = np.where(chosen[rows], value, -np.inf)

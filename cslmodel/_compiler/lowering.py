@@ -99,7 +99,6 @@ class _Lowering:
 
     def _per_row(self, name: str, comparison: Comparison) -> PerRow:
         value = comparison.excess
-        assert value.distribution is not None
         if comparison.condition is not None and self.binding.shapes[comparison.condition]:
             raise ModelingError(
                 f"A condition is one event per row, but that of the constraint {name!r} is several."
@@ -110,7 +109,7 @@ class _Lowering:
                 f"No row meets the condition of the constraint {name!r}. Check it against the table."
             )
         worst = comparison.worst_entry if self.binding.shapes[value] else value
-        return PerRow(name, comparison, worst, value.distribution, chosen)
+        return PerRow(name, comparison, worst, str(value.distribution), chosen)
 
     def form(self, root: Node, factor: Array, *, split: bool) -> Form:
         """`factor * root`. With `split`, as the largest of several affine alternatives."""
@@ -201,10 +200,8 @@ class _Lowering:
             span = slice(self.size, self.size + self._groups(of) * math.prod(self.binding.shapes[of]))
             self.size = span.stop
             if is_mean:
-                value = of.args[0]
-                assert value.distribution is not None
-                found = members(self.binding, of), counts(self.binding, of)
-                self.blocks[of] = Average(of, span, value, value.distribution, *found)
+                value, found = of.args[0], (members(self.binding, of), counts(self.binding, of))
+                self.blocks[of] = Average(of, span, value, str(value.distribution), *found)
             else:
                 self.blocks[of] = Term(of, span, tuple(each for each in inner if isinstance(each, Average)))
         return self.blocks[of]

@@ -7,7 +7,7 @@ them fills its `span` of the vector, group by group and then entry by entry.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.nodes import Node, node, number
 from cslmodel._language.printing.text import describe
+from cslmodel._models.parameters import Parameters
 
 from .analysis import first_unknown, observed_facts
 from .centres import Centre, centres_in
@@ -147,10 +148,17 @@ class Program:
             found[block.span] = test(block.node)
         return found
 
+    def reading(self, test: Any) -> Array:
+        """Which rows read a quantity whose node passes `test`."""
+        return abs(self.rows.matrix) @ self.marked(test).astype(float) > 0
+
+    def starting_at(self, parameters: Parameters) -> Program:
+        return replace(self, binding=replace(self.binding, parameters=parameters))
+
     @cached_property
     def counted(self) -> Array:
         """The rows that only count: they are piecewise constant in the parameters."""
-        return abs(self.rows.matrix) @ self.marked(lambda node: node.smooth).astype(float) == 0
+        return ~self.reading(lambda node: node.smooth)
 
     @cached_property
     def tight(self) -> Array:
@@ -163,14 +171,13 @@ class Program:
     @cached_property
     def signs(self) -> Array:
         """The inequalities on the parameters alone whose limit is 0, such as `w >= 0` or `a <= b`."""
-        reads_rows = abs(self.rows.matrix) @ self.marked(lambda node: node.statistical).astype(float) > 0
+        reads_rows = self.reading(lambda node: node.statistical)
         return (self.rows.constant == 0) & ~(reads_rows | self.equality | self.tight)
 
     @cached_property
     def bounds(self) -> Array:
         """The rows that limit one entry of a variable, or one weight, by a number."""
-        picks = abs(self.rows.matrix) @ self.marked(picks_entries).astype(float) > 0
-        return picks & (np.diff(self.rows.matrix.indptr) == 1)
+        return self.reading(picks_entries) & (np.diff(self.rows.matrix.indptr) == 1)
 
     def is_pinned(self, row: PerRow) -> bool:
         """Whether an `always` is an equality: nothing can beat its limit, or another `always` is its opposite."""

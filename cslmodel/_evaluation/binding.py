@@ -14,7 +14,7 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._data import Encoder, Table
 from cslmodel._language import ops
 from cslmodel._language.models import owners
-from cslmodel._language.nodes import Node, walk
+from cslmodel._language.nodes import Node, ops_in, walk
 from cslmodel._models.parameters import Parameters
 
 from .census import Census
@@ -58,11 +58,10 @@ class Memory:
     def spelled(self, tables: Mapping[str, Table], roots: Sequence[Node]) -> dict[str, Table]:
         """Spell the text that the roots compare or group by as training did. Features see to their own."""
         found = dict(tables)
-        for op in (each.op for each in walk(roots)):
-            if isinstance(op, ops.Column) and op.distribution in found:
-                table = found[op.distribution]
-                if table.is_readable(op.name) and table.is_text(op.name):
-                    found[op.distribution] = table.spelled({op.name: self.known_levels(op.name)})
+        for op in ops_in(roots, ops.Column):
+            table = found.get(op.distribution)
+            if table is not None and table.is_readable(op.name) and table.is_text(op.name):
+                found[op.distribution] = table.spelled({op.name: self.known_levels(op.name)})
         return found
 
     def columns_read(self, roots: Sequence[Node]) -> dict[str, dict[ops.Name, None]]:
@@ -100,6 +99,10 @@ class Binding:
         """The same encoders and groups on other rows, such as a batch. Empty and unknown groups pass."""
         spelled = {name: table.spelled(self.memory.levels) for name, table in tables.items()}
         return replace(self, tables={**self.tables, **spelled}, cache={}, team=Team())
+
+    def table_of(self, node: Node) -> Table:
+        """The table that a value per row is read on."""
+        return self.tables[str(node.distribution)]
 
     def scope(self, table: Table | None, parameters: Parameters, rng: np.random.Generator) -> Scope:
         return Scope(table, parameters, self.memory.encoders, self.memory.levels, rng, self.memory.inputs)

@@ -13,7 +13,7 @@ from cslmodel._atoms import Atom, Where
 from cslmodel._data import Level, Name
 from cslmodel._data.columns import number_levels
 from cslmodel._language import ops
-from cslmodel._language.nodes import Node, find, mean_parts, number, walk
+from cslmodel._language.nodes import Node, mean_parts, number, ops_in, walk
 
 from .binding import Binding, Group, Memory
 from .census import Cell, Census, rows_by_cell
@@ -79,7 +79,7 @@ def _groups(cells: Collection[Cell], keys: Sequence[Node]) -> list[Group]:
 
 
 def _columns(*keys: Node) -> list[Name]:
-    return [each.op.name for each in find(keys, ops.Column) if isinstance(each.op, ops.Column)]
+    return [op.name for op in ops_in(keys, ops.Column)]
 
 
 def _is_readable(key: Node, census: Census) -> bool:

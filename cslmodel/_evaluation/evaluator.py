@@ -12,8 +12,8 @@ from cslmodel._atoms.arrays import Array, aligned, flat
 from cslmodel._data import Table
 from cslmodel._errors import DataError
 from cslmodel._language import ops
-from cslmodel._language.conditions import split_condition
-from cslmodel._language.nodes import Node, mean_parts, node, walk
+from cslmodel._language.conditions import row_operands
+from cslmodel._language.nodes import Node, node, walk
 from cslmodel._language.printing.text import describe
 from cslmodel._language.row_statistics import OverRows
 from cslmodel._models.parameters import Parameters
@@ -60,12 +60,14 @@ class Evaluator:
         self._statistics: dict[Node, Array] = {}
         self._rng = np.random.default_rng(None if seed is None else [seed, _STREAM])
 
-    def values(self, nodes: Sequence[Node], given: Mapping[Node, Array] | None = None) -> list[Array]:
-        """Evaluate population nodes, each of shape (groups or 1, ...). `given` overrides the values of means."""
-        known = dict(given or {})
-        needed = [each for each in means_in(nodes) if each not in known]
-        self.summarise(needed)
-        known.update((each, self.summaries[each].mean) for each in needed)
+    def value(self, node: Node) -> Array:
+        """Evaluate any one node, whether it has a value for each row or for the population."""
+        return (self.rows if node.distribution else self.values)([node])[0]
+
+    def values(self, nodes: Sequence[Node]) -> list[Array]:
+        """Evaluate population nodes, each of shape (groups or 1, ...)."""
+        self.summarise(means := means_in(nodes))
+        known = {each: self.summaries[each].mean for each in means}
         for each in walk(nodes, lambda other: other.args if other.statistical and other not in known else ()):
             if isinstance(each.op, OverRows):
                 if each not in self._statistics:
@@ -80,16 +82,12 @@ class Evaluator:
 
     def in_each_group(self, function: Callable[..., Array], means: Sequence[Node]) -> Array:
         """A function of the values that the means average, for each group; NaN for a group that lacks some."""
-        parts = [(each.args[0], split_condition(mean_parts(each)[1])[1]) for each in means]
-        reads = list(dict.fromkeys(read for pair in parts for read in pair if read))
+        reads = list(dict.fromkeys(read for each in means for read in row_operands(each)))
         length, samples = len(self.binding.groups.get(means[0], [None])), []
         with np.errstate(all="ignore"):
             found = dict(zip(reads, self.rows(reads), strict=True))
-            for each, (value, moving) in zip(means, parts, strict=True):
-                values, number = floats(found[value]), members(self.binding, each)
-                if moving is not None:
-                    number = np.where(found[moving] == 0, -1, 0 if number is None else number)
-                    values = np.multiply(*aligned(values, found[moving]))  # an undefined condition spoils it
+            for each in means:
+                values, number = _chosen(members(self.binding, each), *map(found.get, row_operands(each)))
                 samples.append([values[rows] for rows in rows_of_groups(number, length)])
             blank = np.full(values.shape[1:], np.nan)
             return np.stack(
@@ -173,13 +171,21 @@ def _assembled(pieces: Sequence[tuple[Rows, list[Array]]]) -> list[Array]:
     return [assembled([(rows, values[index]) for rows, values in pieces]) for index in range(count)]
 
 
+def _chosen(number: Array | None, values: Array, moving: Array | None = None) -> tuple[Array, Array | None]:
+    """A mean's values and each row's group, which is -1 also where the model's part of the condition fails."""
+    if moving is None:
+        return floats(values), number
+    spoilt = np.multiply(
+        *aligned(floats(values), moving)
+    )  # where the condition is undefined, so is the value
+    return spoilt, np.where(moving == 0, -1, 0 if number is None else number)
+
+
 class _Sums:
     def __init__(self, binding: Binding, of: Node) -> None:
-        value, condition, _ = mean_parts(of)
-        moving = split_condition(condition)[1]
-        self.reads = [value, moving] if moving else [value]
+        self.reads = row_operands(of)
         self.members = members(binding, of)
-        self.shape = (len(binding.groups.get(of, [None])), *binding.shapes[value])
+        self.shape = (len(binding.groups.get(of, [None])), *binding.shapes[of.args[0]])
         self.count = np.zeros(self.shape[0])
         self.total, self.size = np.zeros(self.shape), np.zeros(self.shape)
         self.least, self.most = np.inf, -np.inf
@@ -187,11 +193,7 @@ class _Sums:
     def add(self, rows: Rows, values: Array, moving: Array | None = None) -> None:
         if values.dtype == object:
             raise DataError(f"{describe(self.reads[0])} is text, which has no mean. Compare it with a level.")
-        values = np.asarray(values, dtype=np.float64)
-        number = None if self.members is None else self.members[rows]
-        if moving is not None:
-            number = np.where(moving == 0, -1, 0 if number is None else number)
-            values = np.multiply(*aligned(values, moving))  # an undefined condition spoils the mean
+        values, number = _chosen(None if self.members is None else self.members[rows], values, moving)
         chosen = values if number is None else values[number >= 0]
         self.least, self.most = chosen.min(initial=self.least), chosen.max(initial=self.most)
         if len(self.count) == 1:

@@ -14,7 +14,7 @@ from cslmodel._errors import DataError, ModelingError, listing, suggestion
 from cslmodel._language import ops
 from cslmodel._language.distributions import Distribution, declarations
 from cslmodel._language.models import owners
-from cslmodel._language.nodes import Node, distributions, find, mean_parts, walk
+from cslmodel._language.nodes import Node, distributions, encodings, find, mean_parts, ops_in, walk
 from cslmodel._language.owners import Owner
 from cslmodel._language.printing.text import describe, encoding_text
 from cslmodel._language.row_statistics import Auc, OverRows
@@ -35,10 +35,7 @@ def sources(data: Any, roots: Sequence[Node], *, fitting: bool = False) -> dict[
     """The user's table or sampler for each distribution that the roots read, or whose encoder must be fitted."""
     needed = distributions(roots)
     if fitting:
-        declaring = [
-            each.op.encoding.source for each in find(roots, ops.Features) if isinstance(each.op, ops.Features)
-        ]
-        needed = list(dict.fromkeys(needed + declaring))
+        needed = list(dict.fromkeys(needed + [each.source for each in encodings(roots)]))
     if isinstance(data, Mapping) and any(isinstance(key, Distribution) for key in data):
         if not all(isinstance(key, Distribution) for key in data):
             raise DataError("The data mix distributions and columns as keys. Write {D: table, T: table}.")
@@ -77,10 +74,6 @@ def tables_for(
     return {name: (as_table if every_row else sample)(source) for name, source in found.items()}
 
 
-def fit_encoder(encoding: ops.Encoding, table: Table) -> Encoder:
-    return Encoder.fit(table, encoding.columns, encoding.exclude, encoding.standardize, encoding.basis)
-
-
 def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int = 0) -> Binding:
     """Fit the encoders on these tables, and draw the starting parameters."""
     with listing_every_fault(roots, tables):
@@ -90,8 +83,7 @@ def bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int 
 def _spelled_alike(roots: Sequence[Node], tables: Mapping[str, Table]) -> dict[str, Table]:
     """Give each level the spelling of the first table that has it."""
     found, known = dict(tables), dict[ops.Name, tuple[ops.Level, ...]]()
-    for op in (each.op for each in find(roots, ops.Column) if len(tables) > 1):
-        assert isinstance(op, ops.Column)
+    for op in ops_in(roots, ops.Column) if len(tables) > 1 else ():
         if found[op.distribution].is_readable(op.name) and found[op.distribution].is_text(op.name):
             table = found[op.distribution] = found[op.distribution].spelled(known)
             known[op.name] = (*known.get(op.name, ()), *table.levels(op.name).levels)
@@ -100,13 +92,11 @@ def _spelled_alike(roots: Sequence[Node], tables: Mapping[str, Table]) -> dict[s
 
 def _bind_training(roots: Sequence[Node], tables: Mapping[str, Table], seed: int) -> Binding:
     _check_schema(roots, tables)
-    encoders: dict[ops.Encoding, Encoder] = {}
-    levels: dict[ops.Name, tuple[ops.Level, ...]] = {}
-    for each in find(roots, ops.Features):
-        assert isinstance(each.op, ops.Features)
-        if (encoding := each.op.encoding) not in encoders:
-            encoders[encoding] = fit_encoder(encoding, tables[encoding.source])
-            levels |= encoders[encoding].levels
+    encoders = {
+        each: Encoder.fit(tables[each.source], each.columns, each.exclude, each.standardize, each.basis)
+        for each in encodings(roots)
+    }
+    levels = {name: own for encoder in encoders.values() for name, own in encoder.levels.items()}
     levels = checked_levels(roots, tables, Memory()) | levels
     binding = extended(Binding(tables, Memory(encoders, levels, inputs=first_inputs(roots)), {}), roots, seed)
     groups: dict[tuple[Node, ...], tuple[Any, ...]] = {}
@@ -134,11 +124,11 @@ def bind_trained(
 
     The values are known to be those of the models in `own`, whatever the user has since done to their modules.
     """
-    for each in find(roots, ops.Features):
-        if isinstance(each.op, ops.Features) and each.op.encoding not in memory.encoders:
+    for encoding in encodings(roots):
+        if encoding not in memory.encoders:
             fitted = "; ".join(map(encoding_text, memory.encoders)) or "none"
             raise ModelingError(
-                f"The features ({encoding_text(each.op.encoding)}) were not in the solved problem, so they have no "
+                f"The features ({encoding_text(encoding)}) were not in the solved problem, so they have no "
                 f"encoder. Use the ones that it had ({fitted}), with .on(...) for another distribution."
             )
     for owner in owners(roots):
@@ -186,14 +176,13 @@ def _varying(binding: Binding, roots: Sequence[Node]) -> set[Node]:
 
 
 def _check_schema(roots: Sequence[Node], tables: Mapping[str, Table]) -> None:
-    for each in find(roots, ops.Column):
-        assert isinstance(each.op, ops.Column)
+    for op in ops_in(roots, ops.Column):
         try:
-            tables[each.op.distribution].require([each.op.name])
+            tables[op.distribution].require([op.name])
         except DataError as error:
             if len(tables) == 1:
                 raise
-            raise DataError(f"For the distribution {each.op.distribution!r}, {error}") from None
+            raise DataError(f"For the distribution {op.distribution!r}, {error}") from None
 
 
 def _probe(binding: Binding, roots: Sequence[Node], seed: int) -> tuple[dict[Node, Shape], Parameters]:

@@ -43,13 +43,12 @@ def _limit(count: int, keys: Sequence[Node]) -> None:
 
 
 def _levels(binding: Binding, key: Node) -> tuple[Array, tuple[Group, ...]]:
-    assert key.distribution is not None
     if binding.shapes[key]:
         raise ModelingError(
             f"A key of .by has one value per row, but {describe(key)} has shape {binding.shapes[key]}."
         )
     if isinstance(key.op, ops.Column):
-        return binding.tables[key.distribution].key_labels(key.op.name)
+        return binding.table_of(key).key_labels(key.op.name)
     values = np.asarray(binding.static(key))
     codes, levels = as_table({describe(key): values}).key_labels(describe(key))
     return codes, tuple(map(bool, levels)) if key.event else levels
@@ -72,9 +71,7 @@ def _own_groups(binding: Binding, mean: Node) -> list[Group]:
     )
     groups = meant_groups(binding, mean, list(dict.fromkeys((*partition(binding, keys)[1], *trained))))
     if not groups:
-        raise DataError(
-            f"No row meets the condition of {describe(mean)}. Check the condition against the table."
-        )
+        raise _no_row(mean)
     return groups
 
 
@@ -189,8 +186,7 @@ def counts(binding: Binding, of: Node) -> Array:
     """How many rows `members` puts in each group."""
     number = members(binding, of)
     if number is None:
-        assert of.args[0].distribution is not None
-        return np.array([len(binding.tables[of.args[0].distribution])])
+        return np.array([len(binding.table_of(of.args[0]))])
     return np.bincount(number + 1, minlength=len(binding.groups.get(of, [None])) + 1)[1:]
 
 
@@ -203,6 +199,10 @@ def require_rows(binding: Binding, roots: Sequence[Node]) -> None:
                     f"The group {binding.groups[each][int(found.argmin())]!r} has no rows in {describe(each)}, so its "
                     "value is undefined. Merge it with another group, or leave it out with .given(key != level)."
                 )
-            raise DataError(
-                f"No row meets the condition of {describe(each)}. Check the condition against the table."
-            )
+            raise _no_row(each)
+
+
+def _no_row(mean: Node) -> DataError:
+    return DataError(
+        f"No row meets the condition of {describe(mean)}. Check the condition against the table."
+    )

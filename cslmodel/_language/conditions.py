@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cslmodel import _atoms as atoms
 
-from .nodes import Node, node, walk
+from .nodes import Node, chained, mean_parts, walk
 
 
 def conjuncts(condition: Node | None) -> list[Node]:
@@ -16,10 +16,7 @@ def conjuncts(condition: Node | None) -> list[Node]:
 
 
 def conjunction(events: Sequence[Node]) -> Node | None:
-    joined = None
-    for event in events:
-        joined = node(atoms.And(), joined, event) if joined else event
-    return joined
+    return chained(atoms.And(), events) if events else None
 
 
 def split_condition(condition: Node | None) -> tuple[Node | None, Node | None]:
@@ -28,3 +25,9 @@ def split_condition(condition: Node | None) -> tuple[Node | None, Node | None]:
         return condition, None
     events = conjuncts(condition)
     return conjunction([e for e in events if e.static]), conjunction([e for e in events if not e.static])
+
+
+def row_operands(mean: Node) -> list[Node]:
+    """The value that a mean averages, and then the part of its condition that the model decides, if any."""
+    value, condition, _ = mean_parts(mean)
+    return list(filter(None, (value, split_condition(condition)[1])))

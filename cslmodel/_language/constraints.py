@@ -15,7 +15,7 @@ from cslmodel._errors import ModelingError
 
 from .nodes import Node, constant, node
 from .ops import Constant
-from .printing.text import constraint_text
+from .printing.text import texts
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,7 @@ class Constraint:
     E[age] <= 40
     """
 
-    _left: Node
-    _sense: str
-    _right: Node
-    #: For `always`, the rows that it covers.
-    _condition: Node | None = None
+    _comparison: Comparison
 
     def __bool__(self) -> NoReturn:
         raise ModelingError(
@@ -40,7 +36,7 @@ class Constraint:
         )
 
     def __repr__(self) -> str:
-        return constraint_text(self._left, self._sense, self._right, self._condition)
+        return str(self._comparison)
 
 
 @dataclass(frozen=True)
@@ -50,11 +46,8 @@ class Comparison:
     left: Node
     sense: str
     right: Node
+    #: For `always`, the rows that it covers.
     condition: Node | None = None
-
-    @staticmethod
-    def of(constraint: Constraint) -> Comparison:
-        return Comparison(constraint._left, constraint._sense, constraint._right, constraint._condition)
 
     @property
     def per_row(self) -> bool:
@@ -96,8 +89,18 @@ class Comparison:
         )
         return replace(self, left=left, right=right)
 
+    @property
+    def written(self) -> list[Node]:
+        return [self.left, self.right, *([self.condition] if self.condition else [])]
+
+    def text(self, known: Mapping[Node, str]) -> str:
+        """Write the constraint, given the text of each part of it."""
+        line = f"{known[self.left]} {self.sense} {known[self.right]}"
+        where = f" given {known[self.condition]}" if self.condition else ""
+        return f"always({line}){where}" if self.per_row else line
+
     def __str__(self) -> str:
-        return constraint_text(self.left, self.sense, self.right, self.condition)
+        return self.text(dict(zip(self.written, texts(self.written), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -122,10 +125,8 @@ class Statement:
     @property
     def written(self) -> list[Node]:
         """The expressions that the user wrote, in the order in which they are printed."""
-        sides = [
-            side for each in self.constraints.values() for side in (each.left, each.right, each.condition)
-        ]
-        return [root for root in (self.objective, *sides, self.predict) if root]
+        sides = [side for each in self.constraints.values() for side in each.written]
+        return [self.objective, *sides, *([self.predict] if self.predict else [])]
 
     def rewritten(self, change: Callable[[Sequence[Node]], Sequence[Node]]) -> Statement:
         """Pass all the nodes through `change` at once, so that what they share is visited once."""

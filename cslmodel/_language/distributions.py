@@ -10,7 +10,7 @@ from cslmodel._errors import ModelingError, kind_of, listing
 
 from . import ops
 from .expressions import Expr
-from .nodes import Node, node, walk
+from .nodes import Node, node, ops_in
 from .operands import as_column_name, as_count, as_name, as_shape
 
 
@@ -120,8 +120,7 @@ def declarations(roots: Sequence[Node], data: Any = None) -> dict[str, ops.Draws
     Namesakes must agree on the unit, which decided the split. Any of them may add the rest, and so may a key of
     `data`: that lets a trained solution learn `unit_rows` or `independent`.
     """
-    reads = (each.op for each in walk(roots) if isinstance(each.op, ops.Reads))
-    stated = dict.fromkeys((op.distribution, op.draws) for op in reads)
+    stated = dict.fromkeys((op.distribution, op.draws) for op in ops_in(roots, ops.Reads))
     names = {name for name, _ in stated}
     keys = [key for key in data if isinstance(key, Distribution)] if isinstance(data, Mapping) else []
     stated |= {

@@ -15,8 +15,19 @@ from cslmodel._atoms.entries import Key, Listed
 from cslmodel._errors import ModelingError, kind_of, listing, warn
 
 from . import ops
-from .constraints import Constraint
-from .nodes import Node, distributions, find, mean, mean_parts, moved, node, number, rewrite
+from .constraints import Comparison, Constraint
+from .nodes import (
+    Node,
+    chained,
+    distributions,
+    find,
+    mean,
+    mean_parts,
+    moved,
+    node,
+    number,
+    rewrite,
+)
 from .operands import as_column_name, as_event, as_levels, as_limit, as_node, equal, negation
 from .printing.text import describe
 
@@ -183,7 +194,7 @@ class Expr:
         node(atoms.Subtract(), a, b)  # raises here, at the user's line, if the sides are grouped differently
         if (limit := number(b) or 0) > 1 and limit < math.inf and _is_rate(a):
             warn(f"Rates run from 0 to 1, but the limit is {limit:g}. For {limit:g}% write {limit / 100:g}.")
-        return Constraint(a, relation, b)
+        return Constraint(Comparison(a, relation, b))
 
     def isin(self, values: Iterable[Any]) -> Expr:
         """The event that the value is one of `values`."""
@@ -191,10 +202,7 @@ class Expr:
         inner = self._per_row("isin, or == with text,")
         if inner.static:
             return Expr(node(ops.IsIn(levels), inner))
-        result = equal(inner, as_node(levels[0]))
-        for level in levels[1:]:
-            result = node(atoms.Or(), result, equal(inner, as_node(level)))
-        return Expr(result)
+        return Expr(chained(atoms.Or(), (equal(inner, as_node(level)) for level in levels)))
 
     def codes(self, levels: Iterable[Any]) -> Expr:
         """The position of each row's value in `levels`: the class number that a multiclass loss takes."""

@@ -66,11 +66,8 @@ class Variable(Expr):
 
 def owners(roots: Iterable[Node]) -> list[Owner]:
     """The models and variables that the roots read."""
-    found: dict[Owner, None] = {}
-    for each in walk(roots):
-        if isinstance(each.op, ops.OfModel | ops.Parameter):
-            found[each.op.model if isinstance(each.op, ops.OfModel) else each.op.variable] = None
-    return list(found)
+    found = (each.op for each in walk(roots) if isinstance(each.op, ops.OfModel | ops.Parameter))
+    return list(dict.fromkeys(op.model if isinstance(op, ops.OfModel) else op.variable for op in found))
 
 
 def by_name(roots: Iterable[Node]) -> dict[str, Owner]:

@@ -8,7 +8,9 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial, reduce
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from cslmodel._atoms import Add, And, Index, Op, Or, Subtract, Transpose
 from cslmodel._errors import ModelingError
@@ -16,6 +18,7 @@ from cslmodel._errors import ModelingError
 from . import ops
 
 MAX_NESTING = 100
+Kind = TypeVar("Kind", bound=Op)
 
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
@@ -61,6 +64,11 @@ def node(op: Op, *args: Node) -> Node:
 
 def constant(value: Any) -> Node:
     return node(ops.Constant.of(value))
+
+
+def chained(op: Op, terms: Iterable[Node]) -> Node:
+    """Join one or more terms by a binary operation, from the left."""
+    return reduce(partial(node, op), terms)
 
 
 def number(of: Node) -> float | None:
@@ -142,11 +150,9 @@ def _keys(op: Op, args: tuple[Node, ...]) -> tuple[Node, ...]:
     return found.pop() if found and not isinstance(op, ops.AcrossGroups) else ()
 
 
-def arguments(of: Node) -> Sequence[Node]:
-    return of.args
-
-
-def walk(roots: Iterable[Node], children: Callable[[Node], Sequence[Node]] = arguments) -> list[Node]:
+def walk(
+    roots: Iterable[Node], children: Callable[[Node], Sequence[Node]] = attrgetter("args")
+) -> list[Node]:
     """Every node reached from the roots, once, each after its children."""
     order: list[Node] = []
     seen: set[Node] = set()
@@ -165,6 +171,15 @@ def walk(roots: Iterable[Node], children: Callable[[Node], Sequence[Node]] = arg
 def find(roots: Iterable[Node], kind: Any) -> list[Node]:
     """The nodes whose operation is of this kind."""
     return [each for each in walk(roots) if isinstance(each.op, kind)]
+
+
+def ops_in(roots: Iterable[Node], kind: type[Kind]) -> list[Kind]:
+    """The distinct operations of this kind that the roots reach, in order."""
+    return list(dict.fromkeys(each.op for each in walk(roots) if isinstance(each.op, kind)))
+
+
+def encodings(roots: Iterable[Node]) -> list[ops.Encoding]:
+    return list(dict.fromkeys(op.encoding for op in ops_in(roots, ops.Features)))
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node, tuple[Node, ...]], Node | None]) -> list[Node]:

@@ -73,7 +73,7 @@ def named_constraints(constraints: Any) -> dict[str, Comparison]:
 
 def _comparison(name: str, constraint: Any) -> Comparison:
     if isinstance(constraint, Constraint):
-        return Comparison.of(constraint)
+        return constraint._comparison
     if isinstance(constraint, Expr) and constraint._node.event:
         raise ModelingError(
             f"The constraint {name!r}, {constraint}, is an event: true in some rows and false in others. "
@@ -113,7 +113,7 @@ def _with_requirements(written: Mapping[str, Comparison], trained: Iterable[obje
     found = dict(written)
     for model in (each for each in trained if isinstance(each, Predictor)):
         for name, constraint in model.requirements().items():
-            if found.setdefault(name, Comparison.of(constraint)) != Comparison.of(constraint):
+            if found.setdefault(name, constraint._comparison) != constraint._comparison:
                 raise ModelingError(f"The name {name!r} is taken by monotone. Give the constraint another.")
     return found
 

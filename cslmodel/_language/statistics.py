@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from cslmodel._atoms import And, Compare, Subtract
+from cslmodel._atoms import And, Compare
 from cslmodel._errors import ModelingError
 
 from . import ops
-from .constraints import Constraint
+from .constraints import Comparison, Constraint
 from .expressions import Expr
 from .models import Predictor, Variable, owners
 from .nodes import Node, find, mean, node, rewrite, substitute, walk
@@ -105,11 +105,10 @@ class Always(Constraint):
                 "The rows that always covers cannot depend on the model or on noise. "
                 "Put the condition inside: always(where(event, e, 0) <= limit)."
             )
-        node(
-            And(), condition, node(Subtract(), self._left, self._right)
-        )  # raises if the distributions differ
-        return replace(
-            self, _condition=node(And(), self._condition, condition) if self._condition else condition
+        own = self._comparison
+        node(And(), condition, own.excess)  # raises if the distributions differ
+        return Always(
+            replace(own, condition=node(And(), own.condition, condition) if own.condition else condition)
         )
 
 
@@ -128,7 +127,7 @@ def always(comparison: Expr) -> Always:
             f"always takes one comparison by <= or >=, such as loss <= 3, but got {describe(inner)}. "
             "For any other event write P[~event] <= 0."
         )
-    return Always(inner.args[0], inner.op.relation, inner.args[1])
+    return Always(Comparison(inner.args[0], inner.op.relation, inner.args[1]))
 
 
 def worst_case(

@@ -19,7 +19,7 @@ from cslmodel._compiler.program import Program
 from cslmodel._errors import InfeasibleError, listing
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
-from cslmodel._language.nodes import constant, node
+from cslmodel._language.nodes import chained, constant, node
 from cslmodel._models.parameters import Parameters
 from cslmodel.backends._choice import proved_optimum
 from cslmodel.backends._interface import Outcome, Run
@@ -102,7 +102,7 @@ def _loosen(program: Program, units: Mapping[str, float]) -> _Loosened | None:
         allowed = node(Multiply(), constant(units[name]), slack)
         constraints[name] = Comparison(excess, "<=", allowed, each.condition)
     floors = {f"floor of {name}": Comparison(slack, ">=", constant(0)) for name, slack in slacks.items()}
-    objective = functools.reduce(functools.partial(node, Add()), slacks.values())
+    objective = chained(Add(), slacks.values())
     elastic = recompile(Statement(objective, False, floors | constraints), program.binding)
     if (found := proved_optimum(elastic, Run())) is None:
         return None

@@ -72,19 +72,15 @@ def _of_threshold(
     is_compared = not calls and decision in walk(find(statement.roots, ops.AcrossGroups))
     if not (is_plain or is_compared or labels is not None):
         return None
-    decisions = _rows(decision, evaluator)
+    decisions = evaluator.value(decision)
     if FEW < decisions.mean() < 1 - FEW:
         return None
-    left, right = (_rows(side, evaluator) for side in decision.args)
+    left, right = (evaluator.value(side).ravel() for side in decision.args)
     margins = left - right
     if labels is not None and np.mean(margins * (labels - labels.mean())) < 0:
         margins = -margins
     where = _where(np.column_stack([0 * margins, margins]), decisions, labels, may_be_few=may_be_few)
     return where and f"{describe(decision, 100)} is {'true' if decisions.mean() > 0.5 else 'false'} {where}"
-
-
-def _rows(side: Node, evaluator: Evaluator) -> Array:
-    return evaluator.rows([side])[0] if side.distribution else evaluator.values([side])[0].ravel()
 
 
 def _of_classes(

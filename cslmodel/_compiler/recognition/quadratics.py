@@ -15,7 +15,7 @@ from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.models import Predictor, owners
-from cslmodel._language.nodes import Node, constant, node, walk
+from cslmodel._language.nodes import Node, chained, constant, node, walk
 from cslmodel._models.parameters import as_parameters, as_vector, trained_arrays
 
 from ..forms import combination
@@ -144,7 +144,7 @@ class _Marker:
         """Pass a weight on each row and entry down to the products of affine values."""
         reached = walk([root], lambda each: each.args if each in self._quadratic else ())
         scales = [each for each in reached if each in self._quadratic and isinstance(each.op, atoms.Atom)]
-        numbers = {arg: self._static(arg) for each in scales for arg in each.args if arg.static}
+        numbers = self._values([arg for each in scales for arg in each.args if arg.static], {})
         for leaf, full in combination(root, numbers, self._fitted(weight, root)).items():
             op, args, own = leaf.op, leaf.args, self._fitted(full, leaf)
             if leaf.static:
@@ -185,18 +185,9 @@ class _Marker:
         repeated = tuple(axis for axis, length in enumerate(self._layout(part)) if length == 1)
         return weight.sum(repeated, keepdims=True)
 
-    def _static(self, part: Node) -> Array:
-        value = (
-            self._binding.static(part) if part.distribution else Evaluator(self._binding).values([part])[0]
-        )
-        return flat(floats(value))
-
     def _values(self, parts: Sequence[Node], unknowns: Mapping[str, object]) -> dict[Node, Array]:
         evaluator = Evaluator(self._binding, {**self._binding.parameters, **unknowns})
-        return {
-            each: flat((evaluator.rows if each.distribution else evaluator.values)([each])[0])
-            for each in parts
-        }
+        return {each: flat(floats(evaluator.value(each))) for each in parts}
 
 
 def _expansion(
@@ -227,9 +218,8 @@ def _parts(owner: object) -> list[Node]:
 
 
 def _joined(terms: Mapping[Node, float]) -> Node:
-    total = None
-    for leaf, weight in terms.items():
-        term = leaf if weight == 1 else node(atoms.Multiply(), constant(weight), leaf)
-        total = node(atoms.Add(), total, term) if total else term
-    assert total is not None
-    return total
+    scaled = (
+        leaf if weight == 1 else node(atoms.Multiply(), constant(weight), leaf)
+        for leaf, weight in terms.items()
+    )
+    return chained(atoms.Add(), scaled)

@@ -1,7 +1,8 @@
 """Expressions as MathML, which browsers set without scripts or downloads, and in which names stay text."""
 
-import html
 import itertools
+
+from cslmodel._display.markup import element
 
 from .mathematics import SYMBOLS, Formula, Mathematics
 from .notation import Field
@@ -20,26 +21,21 @@ class MathML(Mathematics):
         return "".join(f'<math displaystyle="true">{run}</math>' for run in runs)
 
     def name(self, text: str) -> str:
-        return _element("mi" if len(text) == 1 else "mtext", text)
+        return element("mi" if len(text) == 1 else "mtext", text)
 
     def digits(self, text: str) -> str:
-        return _element("mn", text)
+        return element("mn", text)
 
     def symbol(self, token: str, *, infix: bool) -> Formula:
         text = SYMBOLS[token][1] if token in SYMBOLS else token
         if infix:
-            return [_element("mo", text, f' lspace="{0 if text == "," else 0.25}em" rspace="0.25em"'), _BREAK]
+            return [element("mo", text, lspace="0em" if text == "," else "0.25em", rspace="0.25em"), _BREAK]
         if token.startswith("\\"):
-            return [_element("mi" if text.isalpha() else "mtext", text)]
-        return [_element("mo", text, ' stretchy="false" lspace="0" rspace="0"')]
+            return [element("mi" if text.isalpha() else "mtext", text)]
+        return [element("mo", text, stretchy="false", lspace=0, rspace=0)]
 
     def layout(self, kind: str, *parts: Formula) -> Formula:
         # A script goes on the last piece alone, so that the rest can still be broken.
         before = parts[0][:-1] if kind in ("_", "^") else []
         rows = "".join(f"<mrow>{''.join(part)}</mrow>" for part in (parts[0][len(before) :], *parts[1:]))
         return [*before, f"<{_TAGS[kind]}>{rows}</{_TAGS[kind]}>"]
-
-
-def _element(tag: str, text: str, attributes: str = "") -> str:
-    # A lone surrogate, as in a badly decoded name, has no UTF-8 form.
-    return f"<{tag}{attributes}>{html.escape(text.encode(errors='backslashreplace').decode())}</{tag}>"

@@ -7,7 +7,7 @@ from typing import Generic, TypeAlias, TypeVar
 from cslmodel._atoms import Atom, Named, Not
 
 from .. import ops
-from ..nodes import Node, find, mean_parts, walk
+from ..nodes import Node, encodings, mean_parts, walk
 from ..row_statistics import Inf, Quantile
 
 #: The precedences, in Python's order, that operations other than atoms need.
@@ -39,10 +39,7 @@ def number_text(value: float) -> str:
 
 def feature_names(roots: Sequence[Node]) -> dict[ops.Encoding, str]:
     """Name the distinct sets of features x, x2, x3 and so on."""
-    found = dict.fromkeys(
-        each.op.encoding for each in find(roots, ops.Features) if isinstance(each.op, ops.Features)
-    )
-    return {encoding: f"x{index + 1}" if index else "x" for index, encoding in enumerate(found)}
+    return {encoding: f"x{index + 1}" if index else "x" for index, encoding in enumerate(encodings(roots))}
 
 
 def feature_letter(name: str) -> Phrase:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import ops
-from ..nodes import Node, walk
+from ..nodes import Node, ops_in
 from .notation import Field, Phrase, Renderer, feature_names, number_text
 
 if TYPE_CHECKING:
@@ -35,16 +35,6 @@ def describe(root: Node, longest: int = 200) -> str:
     return _shorten(texts([root])[0], longest)
 
 
-def constraint_text(left: Node, sense: str, right: Node, condition: Node | None = None) -> str:
-    a, b, *given = texts([left, right, *([condition] if condition else [])])
-    return joined(a, sense, b, left.distribution is not None or right.distribution is not None, *given)
-
-
-def joined(left: str, sense: str, right: str, per_row: bool, condition: str | None = None) -> str:
-    where = f" given {condition}" if condition else ""
-    return f"always({left} {sense} {right}){where}" if per_row else f"{left} {sense} {right}"
-
-
 def encoding_text(encoding: ops.Encoding) -> str:
     chosen = "all columns" if encoding.columns is None else ", ".join(map(str, encoding.columns))
     left_out = f" but {', '.join(map(str, encoding.exclude))}" if encoding.exclude else ""
@@ -68,13 +58,11 @@ def statement_text(statement: "Statement") -> str:
     text = dict(zip(roots, texts(roots), strict=True))
     lines = [("maximize" if statement.maximize else "minimize", text[statement.objective])]
     for index, (name, each) in enumerate(statement.constraints.items()):
-        condition = text[each.condition] if each.condition else None
-        line = joined(text[each.left], each.sense, text[each.right], each.per_row, condition)
-        lines.append(("" if index else "subject to", f"{line}    ({name})"))
+        lines.append(("" if index else "subject to", f"{each.text(text)}    ({name})"))
     if statement.predict:
         lines.append(("predict", text[statement.predict]))
     legend = [f"{name} is {encoding_text(encoding)}" for encoding, name in feature_names(roots).items()]
-    models = {each.op.model: None for each in walk(roots) if isinstance(each.op, ops.OfModel)}
+    models = {op.model: None for op in ops_in(roots, ops.OfModel)}
     legend += [f"{model.name} is {model!r}" for model in models]
     lines += [("" if index else "where", entry) for index, entry in enumerate(legend)]
     return "\n".join(f"{head:<12}{body}" for head, body in lines)

@@ -14,10 +14,9 @@ from cslmodel._display.markup import Markup, element, joined
 from cslmodel._display.page import aside, counted, table, terms
 from cslmodel._display.text import first
 from cslmodel._errors import ModelingError
-from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.models import by_name, owners
-from cslmodel._language.nodes import find
+from cslmodel._language.nodes import encodings
 from cslmodel._language.ops import Encoding
 from cslmodel._language.printing.mathml import MathML
 from cslmodel._language.printing.notation import Field, Phrase, feature_letter
@@ -138,12 +137,8 @@ def _weights(trained: Trained, name: str) -> Markup:
 def digest(trained: Trained) -> Markup:
     """Hash all that turns a row into scores: each model's values, and the encoders. Saving changes none of it."""
     roots, found, context = trained.statement.all_roots, hashlib.sha256(), Context()
-    encodings = dict.fromkeys(
-        op.encoding for each in find(roots, ops.Features) if isinstance(op := each.op, ops.Features)
-    )
-    found.update(
-        json.dumps([ENCODER.write(trained.memory.encoders[each], context) for each in encodings]).encode()
-    )
+    encoders = [ENCODER.write(trained.memory.encoders[each], context) for each in encodings(roots)]
+    found.update(json.dumps(encoders).encode())
     try:
         for name, owner in sorted(by_name(roots).items()):
             value = trained.parameters[name] if name in trained.parameters else initial(owner, 0, 0)

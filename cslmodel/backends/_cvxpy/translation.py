@@ -192,12 +192,8 @@ class Translation:
 
     def _unit(self, of: Node, rows: Array | None) -> float:
         """A node's size at the frame's centre, or that of a step where it vanishes there."""
-        evaluator = self.frame.judgement.evaluator
-        if of.distribution:
-            values = evaluator.rows([of])[0]
-            size = typical(values if rows is None else values[rows])
-        else:
-            size = typical(evaluator.values([of])[0])
+        values = self.frame.judgement.evaluator.value(of)
+        size = typical(values if rows is None or not of.distribution else values[rows])
         step = max((self.frame.steps.get(owner.name, 1) for owner in owners([of])), default=0)
         return max(size, _LEAST_UNIT * step) if size > 0 else step
 
@@ -262,8 +258,7 @@ class Translation:
         return shares @ values
 
     def _where(self, of: Node, rows: Array | None) -> Expression:
-        assert of.distribution is not None
-        everyone = np.arange(len(self.program.binding.tables[of.distribution])) if rows is None else rows
+        everyone = np.arange(len(self.program.binding.table_of(of))) if rows is None else rows
         shape = (len(everyone), math.prod(self.program.binding.shapes[of]))
         condition = np.broadcast_to(flat(self._static(of.args[0], rows)) > 0, shape)
         parts = []

@@ -138,7 +138,7 @@ def _as_observed(binding: Binding, roots: Sequence[Node]) -> list[Node]:
     """The per-row nodes that read rows as they are: with no noise, attack or assignment. Each event is one a row."""
     changed: set[Node] = set()
     for each in (order := walk(roots)):
-        is_assigned = isinstance(each.op, ops.Assigned) or getattr(each.op, "assigned", ())
+        is_assigned = isinstance(each.op, ops.Assigned) or bool(getattr(each.op, "assigned", ()))
         if is_assigned or each.random or each.perturbed or not changed.isdisjoint(each.args):
             changed.add(each)
     found = (each for each in order if each.distribution and each not in changed)
@@ -169,11 +169,9 @@ def _decision(binding: Binding, nodes: Sequence[Node], score: Node) -> Node | No
 
 
 def _rises_with(value: Node) -> Sequence[Node]:
-    return (
-        value.args[:1]
-        if isinstance(value.op, atoms.Subtract)
-        else (value.args if isinstance(value.op, atoms.Add | atoms.Sigmoid) else ())
-    )
+    if isinstance(value.op, atoms.Subtract):
+        return value.args[:1]
+    return value.args if isinstance(value.op, atoms.Add | atoms.Sigmoid) else ()
 
 
 def _rising(threshold: Node, side: Node) -> Node:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -23,7 +22,16 @@ from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.groups import members
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
-from cslmodel._language.nodes import Node, constant, distributions, mean, mean_parts, node, walk
+from cslmodel._language.nodes import (
+    Node,
+    chained,
+    constant,
+    distributions,
+    mean,
+    mean_parts,
+    node,
+    walk,
+)
 from cslmodel.backends._choice import proved_optimum
 from cslmodel.backends._interface import Run
 
@@ -184,7 +192,7 @@ class RowLagrangian:
             weights = node(ops.Column(self._distribution, name))
             terms |= {mean(node(Multiply(), weights, each.args[0])): w for each, w in part.form.means.items()}
         scaled = (node(Multiply(), constant(weight), term) for term, weight in terms.items())
-        return Statement(reduce(lambda a, b: node(Add(), a, b), scaled), False, self._domain)
+        return Statement(chained(Add(), scaled), False, self._domain)
 
     def _ranks(self) -> Array:
         """Number each row's draw, in a way that does not depend on the order of the table."""

@@ -1,13 +1,13 @@
 """Reading what a mean averages as a function of one score, which is affine in the parameters."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from cslmodel import _atoms as atoms
 from cslmodel._atoms import ANYTHING, Curvature, Facts
 from cslmodel._evaluation.binding import Binding, Memory
 from cslmodel._language import ops
-from cslmodel._language.nodes import Node, node, number, walk
+from cslmodel._language.nodes import Node, encodings, node, number, walk
 
 from .._claims.attacks import trends
 
@@ -75,10 +75,6 @@ def reads_fitted_features(roots: Sequence[Node], memory: Memory) -> bool:
         for each in walk(roots)
         for arg in each.args
     )
-
-
-def encodings(roots: Iterable[Node]) -> list[ops.Encoding]:
-    return list(dict.fromkeys(each.op.encoding for each in walk(roots) if isinstance(each.op, ops.Features)))
 
 
 def _through(score: Node, value: Node, facts: Mapping[Node, Facts]) -> Scored:

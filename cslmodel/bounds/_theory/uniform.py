@@ -15,7 +15,7 @@ from cslmodel._evaluation.evaluator import Summary, means_in
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.distributions import declarations
-from cslmodel._language.nodes import Node, find, mean_parts
+from cslmodel._language.nodes import Node, encodings, find, mean_parts
 from cslmodel._language.printing.text import describe
 
 from .._claims.exclusion import Scope
@@ -25,7 +25,7 @@ from .._claims.reading import Place, Reader, Terms
 from .._intervals.gaffke import Floats
 from .._intervals.methods import Credit
 from .._linear.hypergeometric import upper_bound
-from .._linear.scores import encodings, halfspace_parameters, reads_fitted_features
+from .._linear.scores import halfspace_parameters, reads_fitted_features
 from .capacity import Capacity, capacity, freedom_of_features
 from .theorem import feasibility
 

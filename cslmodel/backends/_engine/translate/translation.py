@@ -15,8 +15,8 @@ from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.groups import members
 from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
-from cslmodel._language.conditions import split_condition
-from cslmodel._language.nodes import Node, mean_parts, walk
+from cslmodel._language.conditions import row_operands
+from cslmodel._language.nodes import Node, walk
 
 from ..arrays import Array, Indices, compact
 from ..derivatives.design_products import Columns
@@ -51,11 +51,7 @@ def moving_nodes(program: Program) -> list[Node]:
 def _operands(node: Node) -> Sequence[Node]:
     if node.static:
         return ()
-    if isinstance(node.op, ops.Mean):
-        value, condition, _ = mean_parts(node)
-        moving = split_condition(condition)[1]
-        return [value, moving] if moving else [value]
-    return node.args
+    return row_operands(node) if isinstance(node.op, ops.Mean) else node.args
 
 
 class Translation:
@@ -146,7 +142,7 @@ class Translation:
             case ops.Parameter(variable):
                 return [_parameters(self.layout.places[variable.name], shape)]
             case ops.Call(model) if not model.linear:  # its scores are given, by call and output
-                rows = len(self._binding.tables[str(node.distribution)])
+                rows = len(self._binding.table_of(node))
                 none = Columns.of_array(np.zeros((rows, 0)), intercept=False)
                 outputs = range(math.prod(shape))
                 return [as_forms([leaf_form(Projection(none, [], (node, k))) for k in outputs], shape)]
@@ -239,8 +235,7 @@ class Translation:
         return None
 
     def _mean(self, node: Node) -> list[Forms]:
-        table = node.args[0].distribution
-        assert table is not None
+        table = str(node.args[0].distribution)
         length, count = len(self._binding.tables[table]), len(self._binding.groups.get(node, [None]))
         numbers = members(self._binding, node)
         codes = None if numbers is None else numbers.astype(np.intp)
