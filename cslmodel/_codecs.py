@@ -236,27 +236,14 @@ def record(build: Callable[..., Any], /, **codecs: Codec) -> Codec:
     )
 
 
-def tagged(what: str, tag_of: Callable[[Any], str], codecs: Mapping[str, Codec]) -> Codec:
-    """One of several kinds of object, told apart by the field `what`."""
-
-    def read(saved: Any, context: Context) -> Any:
-        rest = dict(typed(saved, dict))
-        if (tag := typed(rest.pop(what, None), str)) not in codecs:
-            raise unknown(what, tag)
-        return codecs[tag].read(rest, context)
-
-    return Codec(
-        lambda value, context: {what: (tag := tag_of(value))} | codecs[tag].write(value, context), read
-    )
-
-
 class Family:
-    """Classes that are told apart in a file by the field "kind". Each joins where it is defined."""
+    """Classes that are told apart in a file by the tag in one field. Each joins where it is defined."""
 
-    def __init__(self) -> None:
-        self._tags: dict[type, str] = {}
+    def __init__(self, field: str = "kind") -> None:
+        self._field = field
+        self.tags: dict[type, str] = {}
         self._codecs: dict[str, Codec] = {}
-        self.codec = tagged("kind", self._tag, self._codecs)
+        self.codec = Codec(self._write, self._read)
 
     def member(self, tag: str, /, **codecs: Codec) -> Callable[[Kind], Kind]:
         """Make a decorator that saves a class by these fields. Its constructor may check them with `expect`."""
@@ -270,12 +257,18 @@ class Family:
     def add(self, tag: str, codec: Codec, *kinds: type) -> None:
         """Save these classes by a codec of their own."""
         self._codecs[tag] = codec
-        self._tags |= dict.fromkeys(kinds, tag)
+        self.tags |= dict.fromkeys(kinds, tag)
 
-    def _tag(self, value: Any) -> str:
-        if type(value) not in self._tags:
+    def _write(self, value: Any, context: Context) -> Any:
+        if (tag := self.tags.get(type(value))) is None:
             raise Refusal(f"would hold {kind_of(value)}, which has no tag in the file format.")
-        return self._tags[type(value)]
+        return {self._field: tag} | self._codecs[tag].write(value, context)
+
+    def _read(self, saved: Any, context: Context) -> Any:
+        rest = dict(typed(saved, dict))
+        if (tag := typed(rest.pop(self._field, None), str)) not in self._codecs:
+            raise unknown(self._field, tag)
+        return self._codecs[tag].read(rest, context)
 
 
 def reference(table: str) -> Codec:
@@ -316,10 +309,7 @@ _SMALL_SHAPE = listed(COUNT).where(
 )
 _INLINED = {
     "float64": fields(shape=_SMALL_SHAPE, float64=listed(NUMBER)),
-    "int64": fields(
-        shape=_SMALL_SHAPE,
-        int64=listed(between(-(2**63), 2**63 - 1)),
-    ),
+    "int64": fields(shape=_SMALL_SHAPE, int64=listed(between(-(2**63), 2**63 - 1))),
 }
 
 

@@ -44,3 +44,10 @@ def _width(text: str) -> int:
         0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
         for letter in text
     )
+
+
+def digits_apart(value: float, other: float | None) -> int:
+    """Four significant digits, or as many as tell two different numbers apart."""
+    if other is None or value == other:
+        return 4
+    return next((n for n in range(4, 17) if f"{value:.{n}g}" != f"{other:.{n}g}"), 17)

@@ -31,10 +31,8 @@ def evaluate(trained: Trained, expression: Node, data: Any, seed: int | None) ->
     if not root.keys:
         require_rows(binding, [root])
     (values,) = evaluator.values([root])
-    if not root.keys:
-        return as_user_value(values, None)
     # A group that only training had has no value here, and nor has one with no row under the condition.
-    return as_user_value(values, binding.groups[root])
+    return as_user_value(values, binding.groups.get(root))
 
 
 def _typed(root: Node, values: Any) -> Any:

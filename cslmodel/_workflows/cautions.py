@@ -6,6 +6,7 @@ import numpy as np
 
 from cslmodel import _atoms as atoms
 from cslmodel._compiler.trained import Standing
+from cslmodel._display.text import digits_apart
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._evaluation.passes import is_bulky
@@ -34,7 +35,7 @@ def miss(name: str, comparison: Comparison, standing: Standing) -> str:
     left, right = standing.left, standing.right
     if np.isnan(left) or np.isnan(right):
         return f"{name!r} is undefined{where}, as 0 / 0 is when no row meets a condition."
-    digits = next((n for n in range(4, 17) if f"{left:.{n}g}" != f"{right:.{n}g}"), 17)
+    digits = digits_apart(left, right)
     return f"{name!r} is {left:.{digits}g}{where}, and must be {comparison.sense} {right:.{digits}g}."
 
 

@@ -1,11 +1,11 @@
 """A report as text that fits a screen, and as HTML for notebooks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from cslmodel._display.markup import bullets, element, notebook_table, notebook_view
-from cslmodel._display.text import first, text_table, wrapped
+from cslmodel._display.text import digits_apart, first, text_table, wrapped
 
 if TYPE_CHECKING:
     from ._report import Report, Row
@@ -16,26 +16,17 @@ _COLUMNS = ("", "estimate", "lower", "upper", "limit", "verdict", "rows", "metho
 _COLOURS = {"holds": "#1a7f37", "violated": "#cf222e", "undetermined": "#9a6700"}
 
 
+def group_text(group: Hashable) -> str:
+    return ", ".join(map(str, group if isinstance(group, tuple) else (group,)))
+
+
 def label(row: "Row") -> str:
-    if row.group is None:
-        return row.name
-    keys = row.group if isinstance(row.group, tuple) else (row.group,)
-    return f"{row.name} [{', '.join(map(str, keys))}]"
+    return row.name if row.group is None else f"{row.name} [{group_text(row.group)}]"
 
 
 def number(value: float, limit: float | None = None) -> str:
     """Four digits, or as many as tell the value from its limit."""
-    if not math.isfinite(value):
-        return "-"
-    digits = 4
-    while (
-        limit is not None
-        and value != limit
-        and digits < 17
-        and f"{value:.{digits}g}" == f"{limit:.{digits}g}"
-    ):
-        digits += 1
-    return f"{value + 0.0:.{digits}g}"
+    return f"{value + 0.0:.{digits_apart(value, limit)}g}" if math.isfinite(value) else "-"
 
 
 def figures(row: "Row") -> tuple[str, ...]:

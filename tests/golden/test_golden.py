@@ -99,7 +99,7 @@ def test_an_old_file_can_be_shown_and_saved_again(number, name, tmp_path):
 def test_the_files_hold_every_operation_of_their_format(number, count):
     held = {entry["op"] for name in NAMES[number] for entry in document(number, name)["nodes"]}
     assert len(held) == count
-    assert held <= OPERATIONS.keys()
+    assert held <= set(OPERATIONS.tags.values())
 
 
 @every_format

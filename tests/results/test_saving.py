@@ -24,7 +24,7 @@ from cslmodel._language.printing.text import describe
 from cslmodel._results.redaction import redacted
 from cslmodel._results.storage import archive
 from cslmodel._results.storage import training as stored
-from cslmodel._results.storage.operations import OPERATIONS, TAGS
+from cslmodel._results.storage.operations import ARITIES, OPERATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
 
@@ -67,11 +67,11 @@ def test_every_operation_has_a_tag_and_takes_its_arguments():
     ours = {kind for kind in concrete(_atoms.Op) if kind.__module__.startswith("cslmodel.")}
     ours -= {_atoms.Nonnegative, _atoms.Quadratic, ops.InGroup}  # only the compiler makes these
     ours -= {row_statistics.OverRows, row_statistics.Inf}  # and these are bases
-    assert {kind for kind in ours if not kind.__name__.startswith("_")} <= TAGS.keys()
-    assert len(TAGS) == len(OPERATIONS)
-    for tag, operation in OPERATIONS.items():
-        if issubclass(operation.kind, _atoms.Atom) and operation.arity[1] < math.inf:
-            assert len(inspect.signature(operation.kind.value).parameters) - 1 == operation.arity[0], tag
+    assert {kind for kind in ours if not kind.__name__.startswith("_")} <= OPERATIONS.tags.keys()
+    assert len(set(OPERATIONS.tags.values())) == len(ARITIES)
+    for kind, (fewest, most) in ARITIES.items():
+        if issubclass(kind, _atoms.Atom) and most < math.inf:
+            assert len(inspect.signature(kind.value).parameters) - 1 == fewest, kind
 
 
 @pytest.mark.parametrize("name", ["linear", "network"])

@@ -31,7 +31,7 @@ from cslmodel.bounds._evidence import EVIDENCE
 from ..redaction import redacted, redacted_certificate
 from . import archive
 from .graph import read_nodes, write_nodes
-from .migrations import migrated
+from .migrations import from_format_1
 from .parameters import OWNER, PARAMETERS, completed
 from .probes import PROBE, Probe, changed, probed
 from .report import REPORT
@@ -92,7 +92,7 @@ def load(path: PathLike, modules: Mapping[str, Any] | None) -> Contents:
 
 
 def _write(contents: Contents, context: Context, frozen_weights: bool) -> dict[str, Any]:
-    trained, positions = redacted(contents.trained), context.positions
+    trained, report, positions = redacted(contents.trained), contents.certificate, context.positions
     parameters = {
         name: value.without_code(name, frozen_weights=frozen_weights) if isinstance(value, Fitted) else value
         for name, value in trained.parameters.items()
@@ -109,10 +109,8 @@ def _write(contents: Contents, context: Context, frozen_weights: bool) -> dict[s
         "kind": KIND,
         "format": FORMAT,
         "versions": contents.versions,
-        "certificate": None
-        if contents.certificate is None
-        else redacted_certificate(contents.certificate, trained),
-        "evidence": None if contents.certificate is None else contents.certificate._evidence,
+        "certificate": None if report is None else redacted_certificate(report, trained),
+        "evidence": None if report is None else report._evidence,
         "problem": problem,
         "nodes": nodes,
         "models": positions["models"],
@@ -132,7 +130,7 @@ def _read(document: Any, context: Context, given: Mapping[str, Any]) -> Contents
         raise Refusal(
             f"is in format {number!s:.20}, and this release reads up to format {FORMAT}. Upgrade cslmodel."
         )
-    parts = _DOCUMENT.read(migrated(document), context)
+    parts = _DOCUMENT.read(from_format_1(document) if number == 1 else document, context)
     _check_keys(given, parts["parameters"], parts["functions"])
     parameters = {
         name: value.with_code(given[name]) if isinstance(value, CodeMissing) and name in given else value

@@ -4,22 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from cslmodel._atoms import Op
-from cslmodel._codecs import Codec, Context, Refusal, expect, listed, reference, tagged, typed, within
+from cslmodel._codecs import Codec, Context, expect, listed, reference, typed, within
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, find, node, walk
 from cslmodel._language.row_statistics import OverRows
 
 from .archive import limit
-from .operations import CODECS, OPERATIONS, TAGS
+from .operations import ARITIES, OPERATIONS
 
 #: Limits far above any real problem, which bound the work that a damaged file can cause.
 MAX_NODES, _MOST_KEYS = 500_000, 64
-
-
-def _tag(op: Op) -> str:
-    if type(op) not in TAGS:
-        raise Refusal(f"would hold the operation {type(op).__name__}, which has no tag in the file format.")
-    return TAGS[type(op)]
 
 
 def _place(root: Node, context: Context) -> int:
@@ -31,13 +25,15 @@ def _place(root: Node, context: Context) -> int:
 
 NODE = Codec(_place, reference("nodes").read)
 NODES = listed(NODE)
-_OP = tagged("op", _tag, CODECS)
 
 
 def write_nodes(context: Context) -> list[Any]:
     """Write every node that has been referred to."""
     known = context.positions["nodes"]
-    return [_OP.write(each.op, context) | {"args": [known[arg] for arg in each.args]} for each in known]
+    return [
+        OPERATIONS.codec.write(each.op, context) | {"args": [known[arg] for arg in each.args]}
+        for each in known
+    ]
 
 
 def read_nodes(saved: Any, context: Context) -> None:
@@ -56,8 +52,8 @@ def read_nodes(saved: Any, context: Context) -> None:
 def _read_node(saved: Any, context: Context) -> Node:
     rest = dict(typed(saved, dict))
     args = NODES.read(rest.pop("args", None), context)
-    op = _OP.read(rest, context)
-    fewest, most = OPERATIONS[rest["op"]].arity
+    op = OPERATIONS.codec.read(rest, context)
+    fewest, most = ARITIES[type(op)]
     expect(fewest <= len(args) <= most and _fits(op, args), "an operation has the wrong arguments")
     return node(op, *args)
 

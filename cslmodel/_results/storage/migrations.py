@@ -1,4 +1,4 @@
-"""Documents of earlier formats, rewritten as today's. The codecs then check them as they check any other."""
+"""Documents of format 1, rewritten as today's. The codecs then check them as they check any other."""
 
 from typing import Any
 
@@ -10,13 +10,7 @@ _STATISTICS_OF_FORMAT_1 = listed(
 )
 
 
-def migrated(document: dict[str, Any]) -> dict[str, Any]:
-    for step in _STEPS[document["format"] - 1 :]:
-        document = step(document)
-    return document
-
-
-def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
+def from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     """Format 1 declared nothing about how rows are drawn, and did not look for rows that repeat.
 
     It withheld nothing, and so did not know which levels are common. It did not probe the user's code.
@@ -45,6 +39,3 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
 def _flagged(certified: Any) -> Any:
     is_attacked = isinstance(certified, dict) and certified.get("note") == _ATTACK_OF_FORMAT_1
     return certified | {"against_attack": True} if is_attacked else certified
-
-
-_STEPS = (_from_format_1,)

@@ -4,7 +4,6 @@ Tags and field names are released for ever. Add a line for a new operation; neve
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from cslmodel._codecs import (
     SIZE,
     TEXT,
     Codec,
+    Family,
     choice,
     fields,
     listed,
@@ -36,31 +36,21 @@ from cslmodel._data.features.base import BASES
 from cslmodel._language import ops, row_statistics
 from cslmodel._language.models import Predictor
 
-
-@dataclass(frozen=True)
-class Operation:
-    kind: type[atoms.Op]
-    #: The fewest and the most arguments.
-    arity: tuple[int, float]
-    codec: Codec
+OPERATIONS = Family("op")
+#: The fewest and the most arguments of each operation.
+ARITIES: dict[type[atoms.Op], tuple[int, float]] = {}
 
 
-def _operation(kind: type[atoms.Op], fewest: int, most: float | None = None, /, **codecs: Codec) -> Operation:
-    return Operation(kind, (fewest, fewest if most is None else most), record(kind, **codecs))
+def register(tag: str, kind: type[atoms.Op], arguments: int, most: float = 0, **codecs: Codec) -> None:
+    """Give an operation its tag, the fewest arguments and any `most`, and a codec for each of its fields."""
+    OPERATIONS.add(tag, record(kind, **codecs), kind)
+    ARITIES[kind] = arguments, most or arguments
 
 
 def _key_codec(part: Any) -> Codec:
-    return (
-        _SLICE
-        if isinstance(part, tuple | list)
-        else _LISTED
-        if isinstance(part, Listed | dict)
-        else _POSITION
-    )
-
-
-def _among(*options: float) -> Codec:
-    return NUMBER.where(options.__contains__, "a norm is of an unknown order")
+    if isinstance(part, tuple | list):
+        return _SLICE
+    return _LISTED if isinstance(part, Listed | dict) else _POSITION
 
 
 ENCODING = record(
@@ -100,120 +90,109 @@ _APPLY = fields(function=reference("functions")).converted(
 )
 _ANY = math.inf
 
-OPERATIONS: dict[str, Operation] = {
-    # Data
-    "constant": Operation(ops.Constant, (0, 0), _CONSTANT),
-    "text": _operation(ops.Text, 0, text=TEXT),
-    "column": _operation(ops.Column, 0, **_READS, name=NAME),
-    "assigned": _operation(ops.Assigned, 1, **_READS, name=NAME),
-    "features": _operation(ops.Features, 0, _ANY, **_READS, encoding=ENCODING, assigned=listed(NAME)),
-    "rows": _operation(ops.Rows, 0, _ANY, **_READS, columns=optional(listed(NAME)), assigned=listed(NAME)),
-    "noise": _operation(ops.Noise, 0, **_READS, shape=SHAPE, identity=TEXT),
-    "is_in": _operation(ops.IsIn, 1, values=_SOME_LEVELS),
-    "codes": _operation(ops.Codes, 1, levels=_SOME_LEVELS),
-    # Parameters and the user's code
-    "variable": _operation(ops.Parameter, 0, variable=_VARIABLE),
-    "call": _operation(
-        ops.Call,
-        1,
-        _ANY,
-        model=_MODEL,
-        keywords=listed(TEXT).omitting(()),
-        options=listed(row(TEXT, optional(LEVEL))).omitting(()),
-    ),
-    "weights": _operation(ops.Weights, 0, model=_MODEL),
-    "intercept": _operation(ops.Intercept, 0, model=_MODEL),
-    "places": _operation(ops.Places, 0, model=TEXT, names=listed(NAME), monotone=FLAG),
-    "apply": Operation(ops.Apply, (1, _ANY), _APPLY),
-    # Statistics and adversaries
-    "expectation": _operation(ops.Mean, 1, _ANY, conditional=FLAG),
-    "spread": _operation(ops.Spread, 1),
-    "lowest": _operation(ops.Lowest, 1),
-    "highest": _operation(ops.Highest, 1),
-    "named": _operation(atoms.Named, 2, _ANY, title=TEXT, settings=listed(FINITE)),
-    "variance": _operation(row_statistics.Variance, 1),
-    "quantile": _operation(row_statistics.Quantile, 1, share=_SHARE),
-    "cvar": _operation(row_statistics.CVaR, 1, share=_SHARE),
-    "auc": _operation(row_statistics.Auc, 2),
-    "perturbed": _operation(ops.Perturbed, 1),
-    "worst_case": _operation(
-        ops.WorstCase,
-        2,
-        radius=_NOT_NEGATIVE,
-        norm=_among(2, math.inf),
-        clip=optional(row(NUMBER, NUMBER)),
-        steps=SIZE,
-    ),
-    "sup": _operation(ops.Sup, 1, over=listed(TEXT)),
-    # Arithmetic
-    "add": _operation(atoms.Add, 2),
-    "subtract": _operation(atoms.Subtract, 2),
-    "negate": _operation(atoms.Negate, 1),
-    "multiply": _operation(atoms.Multiply, 2),
-    "divide": _operation(atoms.Divide, 2),
-    "power": _operation(atoms.Power, 1, exponent=FINITE),
-    # Events
-    "compare": _operation(atoms.Compare, 2, relation=choice("relation", "<", "<=", ">", ">=", "==")),
-    "as_event": _operation(atoms.AsEvent, 1),
-    "not": _operation(atoms.Not, 1),
-    "and": _operation(atoms.And, 2),
-    "or": _operation(atoms.Or, 2),
-    "xor": _operation(atoms.Xor, 2),
-    "where": _operation(atoms.Where, 3),
-    "argmax": _operation(atoms.Argmax, 1),
-    "top": _operation(atoms.Top, 2),
-    "same_top": _operation(atoms.SameTop, 2),
-    # Functions of each entry
-    "abs": _operation(atoms.Abs, 1),
-    "clip": _operation(atoms.Clip, 1, low=NUMBER, high=NUMBER),
-    "exp": _operation(atoms.Exp, 1),
-    "huber": _operation(atoms.Huber, 1, threshold=_NOT_NEGATIVE),
-    "log": _operation(atoms.Log, 1),
-    "logit": _operation(atoms.Logit, 1),
-    "maximum": _operation(atoms.Maximum, 2),
-    "minimum": _operation(atoms.Minimum, 2),
-    "relu": _operation(atoms.Relu, 1),
-    "sigmoid": _operation(atoms.Sigmoid, 1),
-    "softplus": _operation(atoms.Softplus, 1),
-    "xlogx": _operation(atoms.XLogX, 1),
-    # Losses
-    "as_weight": _operation(atoms.AsWeight, 1, is_exposure=FLAG),
-    "multilabel_cross_entropy": _operation(atoms.MultilabelCrossEntropy, 2),
-    "tweedie_loss": _operation(
-        atoms.Tweedie, 3, power=FINITE.where(lambda power: power >= 1, "a power is below 1")
-    ),
-    "cross_entropy": _operation(atoms.CrossEntropy, 2),
-    "entropy_logits": _operation(atoms.Entropy, 1),
-    "hinge_loss": _operation(atoms.Hinge, 2),
-    "kl_logits": _operation(atoms.KullbackLeibler, 2),
-    "pinball_loss": _operation(atoms.Pinball, 2, quantile=_NOT_NEGATIVE),
-    # Functions of a row's entries together
-    "concat": _operation(atoms.Concat, 1, _ANY),
-    "index": _operation(atoms.Index, 1, key=listed(_KEY), shape=optional(SHAPE).omitting(None)),
-    "take": _operation(atoms.Take, 2),
-    "transpose": _operation(atoms.Transpose, 1),
-    "geometric_mean": _operation(atoms.GeometricMean, 1, shares=optional(listed(_NOT_NEGATIVE))),
-    "largest_entry": _operation(atoms.LargestEntry, 1),
-    "smallest_entry": _operation(atoms.SmallestEntry, 1),
-    "quad_form": _operation(
-        atoms.QuadForm, 2, sign=INTEGER.where(lambda sign: abs(sign) <= 1, "it is no sign")
-    ),
-    "sum_along": _operation(atoms.SumAlong, 1, axis=_POSITION),
-    "largest": _operation(atoms.Largest, 1),
-    "log_sum_exp": _operation(atoms.LogSumExp, 1),
-    "matmul": _operation(atoms.MatMul, 2),
-    "mean": _operation(atoms.MeanOfEntries, 1),
-    "norm": _operation(atoms.Norm, 1, p=NUMBER.where(lambda p: p >= 1, "a norm is of an unknown order")),
-    "softmax": _operation(atoms.Softmax, 1),
-    "sum": _operation(atoms.Sum, 1),
-    "sum_squares": _operation(atoms.SumSquares, 1),
-}
-
-TAGS: dict[type[atoms.Op], str] = {operation.kind: tag for tag, operation in OPERATIONS.items()}
-CODECS: dict[str, Codec] = {tag: operation.codec for tag, operation in OPERATIONS.items()}
-
-
-def register(tag: str, kind: type[atoms.Op], arguments: int, **codecs: Codec) -> None:
-    """Give a tag to an atom that is defined outside this package, with a codec for each of its fields."""
-    OPERATIONS[tag] = _operation(kind, arguments, **codecs)
-    TAGS[kind], CODECS[tag] = tag, OPERATIONS[tag].codec
+# These two are not saved as their fields.
+OPERATIONS.add("constant", _CONSTANT, ops.Constant)
+OPERATIONS.add("apply", _APPLY, ops.Apply)
+ARITIES |= {ops.Constant: (0, 0), ops.Apply: (1, _ANY)}
+# Data
+register("text", ops.Text, 0, text=TEXT)
+register("column", ops.Column, 0, **_READS, name=NAME)
+register("assigned", ops.Assigned, 1, **_READS, name=NAME)
+register("features", ops.Features, 0, _ANY, **_READS, encoding=ENCODING, assigned=listed(NAME))
+register("rows", ops.Rows, 0, _ANY, **_READS, columns=optional(listed(NAME)), assigned=listed(NAME))
+register("noise", ops.Noise, 0, **_READS, shape=SHAPE, identity=TEXT)
+register("is_in", ops.IsIn, 1, values=_SOME_LEVELS)
+register("codes", ops.Codes, 1, levels=_SOME_LEVELS)
+# Parameters and the user's code
+register("variable", ops.Parameter, 0, variable=_VARIABLE)
+register(
+    "call",
+    ops.Call,
+    1,
+    _ANY,
+    model=_MODEL,
+    keywords=listed(TEXT).omitting(()),
+    options=listed(row(TEXT, optional(LEVEL))).omitting(()),
+)
+register("weights", ops.Weights, 0, model=_MODEL)
+register("intercept", ops.Intercept, 0, model=_MODEL)
+register("places", ops.Places, 0, model=TEXT, names=listed(NAME), monotone=FLAG)
+# Statistics and adversaries
+register("expectation", ops.Mean, 1, _ANY, conditional=FLAG)
+register("spread", ops.Spread, 1)
+register("lowest", ops.Lowest, 1)
+register("highest", ops.Highest, 1)
+register("named", atoms.Named, 2, _ANY, title=TEXT, settings=listed(FINITE))
+register("variance", row_statistics.Variance, 1)
+register("quantile", row_statistics.Quantile, 1, share=_SHARE)
+register("cvar", row_statistics.CVaR, 1, share=_SHARE)
+register("auc", row_statistics.Auc, 2)
+register("perturbed", ops.Perturbed, 1)
+register(
+    "worst_case",
+    ops.WorstCase,
+    2,
+    radius=_NOT_NEGATIVE,
+    norm=NUMBER.where(lambda p: p in (2, math.inf), "a norm is of an unknown order"),
+    clip=optional(row(NUMBER, NUMBER)),
+    steps=SIZE,
+)
+register("sup", ops.Sup, 1, over=listed(TEXT))
+# Arithmetic
+register("add", atoms.Add, 2)
+register("subtract", atoms.Subtract, 2)
+register("negate", atoms.Negate, 1)
+register("multiply", atoms.Multiply, 2)
+register("divide", atoms.Divide, 2)
+register("power", atoms.Power, 1, exponent=FINITE)
+# Events
+register("compare", atoms.Compare, 2, relation=choice("relation", "<", "<=", ">", ">=", "=="))
+register("as_event", atoms.AsEvent, 1)
+register("not", atoms.Not, 1)
+register("and", atoms.And, 2)
+register("or", atoms.Or, 2)
+register("xor", atoms.Xor, 2)
+register("where", atoms.Where, 3)
+register("argmax", atoms.Argmax, 1)
+register("top", atoms.Top, 2)
+register("same_top", atoms.SameTop, 2)
+# Functions of each entry
+register("abs", atoms.Abs, 1)
+register("clip", atoms.Clip, 1, low=NUMBER, high=NUMBER)
+register("exp", atoms.Exp, 1)
+register("huber", atoms.Huber, 1, threshold=_NOT_NEGATIVE)
+register("log", atoms.Log, 1)
+register("logit", atoms.Logit, 1)
+register("maximum", atoms.Maximum, 2)
+register("minimum", atoms.Minimum, 2)
+register("relu", atoms.Relu, 1)
+register("sigmoid", atoms.Sigmoid, 1)
+register("softplus", atoms.Softplus, 1)
+register("xlogx", atoms.XLogX, 1)
+# Losses
+register("as_weight", atoms.AsWeight, 1, is_exposure=FLAG)
+register("multilabel_cross_entropy", atoms.MultilabelCrossEntropy, 2)
+register("tweedie_loss", atoms.Tweedie, 3, power=FINITE.where(lambda power: power >= 1, "a power is below 1"))
+register("cross_entropy", atoms.CrossEntropy, 2)
+register("entropy_logits", atoms.Entropy, 1)
+register("hinge_loss", atoms.Hinge, 2)
+register("kl_logits", atoms.KullbackLeibler, 2)
+register("pinball_loss", atoms.Pinball, 2, quantile=_NOT_NEGATIVE)
+# Functions of a row's entries together
+register("concat", atoms.Concat, 1, _ANY)
+register("index", atoms.Index, 1, key=listed(_KEY), shape=optional(SHAPE).omitting(None))
+register("take", atoms.Take, 2)
+register("transpose", atoms.Transpose, 1)
+register("geometric_mean", atoms.GeometricMean, 1, shares=optional(listed(_NOT_NEGATIVE)))
+register("largest_entry", atoms.LargestEntry, 1)
+register("smallest_entry", atoms.SmallestEntry, 1)
+register("quad_form", atoms.QuadForm, 2, sign=INTEGER.where(lambda sign: abs(sign) <= 1, "it is no sign"))
+register("sum_along", atoms.SumAlong, 1, axis=_POSITION)
+register("largest", atoms.Largest, 1)
+register("log_sum_exp", atoms.LogSumExp, 1)
+register("matmul", atoms.MatMul, 2)
+register("mean", atoms.MeanOfEntries, 1)
+register("norm", atoms.Norm, 1, p=NUMBER.where(lambda p: p >= 1, "a norm is of an unknown order"))
+register("softmax", atoms.Softmax, 1)
+register("sum", atoms.Sum, 1)
+register("sum_squares", atoms.SumSquares, 1)

@@ -113,16 +113,19 @@ _FINDINGS = {
     "seed": INTEGER.where(lambda seed: seed >= 0, "it is negative"),
     "notes": listed(TEXT),
 }
+_MEMORY = {
+    "encoders": mapping(ENCODING, ENCODER),
+    "levels": mapping(NAME, LEVELS),
+    "common": mapping(NAME, LEVELS),
+    "unlisted": mapping(NAME, COUNT),
+    "censuses": mapping(TEXT, CENSUS),
+}
 #: `statistics`, `shapes` and `groups` are keyed by nodes as written. What they simplify to may change between releases.
 TRAINING = fields(
     **_FINDINGS,
     statistics=mapping(NODE.where(lambda each: each.statistical, "it is no statistic"), _SUMMARY),
     shapes=mapping(NODE, SHAPE),
-    encoders=mapping(ENCODING, ENCODER),
-    levels=mapping(NAME, LEVELS),
-    common=mapping(NAME, LEVELS),
-    unlisted=mapping(NAME, COUNT),
-    censuses=mapping(TEXT, CENSUS),
+    **_MEMORY,
     groups=mapping(NODES, listed(GROUP)),
     history=listed(mapping(TEXT, PLAIN)),
 )
@@ -142,11 +145,7 @@ def training_fields(trained: Trained) -> dict[str, Any]:
     return {name: getattr(trained, name) for name in _FINDINGS} | {
         "statistics": as_written(trained.statistics),
         "shapes": as_written(trained.shapes),
-        "encoders": trained.memory.encoders,
-        "levels": trained.memory.levels,
-        "common": trained.memory.common,
-        "unlisted": trained.memory.unlisted,
-        "censuses": trained.memory.censuses,
+        **{name: getattr(trained.memory, name) for name in _MEMORY},
         "groups": {keys.get(by, by): groups for by, groups in trained.memory.groups.items()},
         "history": _thinned(trained.history),
     }
@@ -178,18 +177,11 @@ def as_trained(statement: Statement, parameters: Mapping[str, Any], saved: Mappi
     for keys, members in groups.items():
         widths = {len(group) if isinstance(group, tuple) else 0 for group in members}
         expect(widths <= {len(keys) if len(keys) > 1 else 0}, "its groups do not fit their keys")
+    inputs = first_inputs(simplify(statement.all_roots))
     return Trained(
         statement=statement,
         parameters=parameters,
-        memory=Memory(
-            saved["encoders"],
-            saved["levels"],
-            groups,
-            common=saved["common"],
-            unlisted=saved["unlisted"],
-            censuses=saved["censuses"],
-            inputs=first_inputs(simplify(statement.all_roots)),
-        ),
+        memory=Memory(groups=groups, inputs=inputs, **{name: saved[name] for name in _MEMORY}),
         statistics={
             simple[mean]: summary
             for mean, summary in saved["statistics"].items()

@@ -6,7 +6,7 @@ import numpy as np
 
 from cslmodel._compiler.trained import Trained
 from cslmodel._display.markup import Markup, bullets, element, joined
-from cslmodel._display.page import document, for_reader, section, table, terms
+from cslmodel._display.page import aside, document, for_reader, section, table, terms
 from cslmodel._display.versions import versions, versions_text
 from cslmodel.bounds import Report
 from cslmodel.bounds._page import evidence, intervals, verdicts
@@ -58,9 +58,7 @@ def _banner(trained: Trained, certificate: Report | None) -> Markup:
 def _training(trained: Trained) -> list[Markup]:
     status = wording.STATUSES[trained.status]
     parts = [
-        element(
-            "p", "The model was fitted to these rows, so these figures are no guarantee.", class_="aside"
-        ),
+        aside("The model was fitted to these rows, so these figures are no guarantee."),
         element(
             "p",
             "The status is ",
@@ -108,7 +106,7 @@ def _prices(trained: Trained) -> list[Markup]:
         for name, standing in trained.standings.items()
     ]
     meaning = f"A multiplier is the gain in the objective per unit by which a limit is loosened. {exactness}"
-    return [element("p", meaning, class_="aside"), bullets(prices)]
+    return [aside(meaning), bullets(prices)]
 
 
 def _provenance(trained: Trained, trained_with: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -11,8 +11,8 @@ from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._display.page import counted
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language.constraints import Comparison
-from cslmodel.bounds._display import number
-from cslmodel.bounds._page.evidence import WITHHELD, group_text
+from cslmodel.bounds._display import group_text, number
+from cslmodel.bounds._page.evidence import WITHHELD
 
 STATUSES = {
     "optimal": "It meets the constraints on the training rows, and is proved the best that does.",

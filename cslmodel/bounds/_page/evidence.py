@@ -1,21 +1,17 @@
 """The tables behind a certificate's verdicts."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 
 from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._display.markup import Markup, element, joined
 from cslmodel._display.page import aside, counted, table
 
-from .._display import number
+from .._display import group_text, number
 from .._evidence import Breakdown, Decisions, Evidence, Figure, Tally
 
 WITHHELD = "withheld"
-
-
-def group_text(group: Hashable) -> str:
-    return ", ".join(map(str, group if isinstance(group, tuple) else (group,)))
 
 
 def breakdown(found: Breakdown) -> Markup:
