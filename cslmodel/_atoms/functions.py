@@ -13,7 +13,7 @@ from .facts import Curvature, Facts, Interval
 
 
 class _Increasing(Atom):
-    direction, steepest = 1, 1
+    direction, steepest = 1, 1.0
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         with np.errstate(all="ignore"):

@@ -167,10 +167,12 @@ class _Search:
             return
         for depth in _DEPTHS:
             tighter, share = self._tightened(trial, rows, depth)
-            duals = {each.name: outcome.multipliers[each.rows] for each in program.requirements}
-            for row in tighter.per_row:
-                if row.name in outcome.per_row:
-                    duals[row.name] = outcome.per_row[row.name] * (True if row.mask is None else row.mask)
+            duals = outcome.duals(program)
+            duals |= {
+                r.name: duals[r.name] * r.mask
+                for r in tighter.per_row
+                if r.name in duals and r.mask is not None
+            }
             run = Run(self._run.seed, True, duals, verbose=False)
             try:
                 inner = outcome_of(self._backend, tighter, run)
@@ -208,8 +210,7 @@ class _Search:
         crossed = trial.crossings > 0
         shares += list((trial.crossings + np.spacing(sizes) * _LAST_PLACES)[crossed] / margins[crossed])
         return replace(
-            tighter,
-            binding=replace(tighter.binding, parameters=start.parameters),
+            tighter.starting_at(start.parameters),
             rows=replace(tighter.rows, constant=tighter.rows.constant + margins),
             per_row=tuple(
                 replace(row, mask=masks[row.name]) if row.name in masks and masks[row.name].any() else row

@@ -110,7 +110,7 @@ def _loosen(program: Program, units: Mapping[str, float]) -> _Loosened | None:
     amounts = {name: max(float(outcome.parameters[f"slack of {name}"]), 0) * units[name] for name in units}
     sizes = _sizes(elastic, judgement)
     clear = any(amounts[name] > _CLEAR * max(units[name], sizes[name]) for name in units)
-    duals = {each.name: outcome.multipliers[each.rows] for each in elastic.requirements} | {**outcome.per_row}
+    duals = outcome.duals(elastic)
     culprits = tuple(name for name in units if clear and duals[name].sum() * units[name] > _LEAST_PRICE)
     return _Loosened(outcome.parameters, amounts, culprits)
 

@@ -1,6 +1,5 @@
 """One solve: compile, start, run a backend, and wrap what the judge says of it."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ from cslmodel._language.constraints import Statement
 from cslmodel._results.solution import Solution
 from cslmodel.backends._choice import candidates, checked, outcome_of
 from cslmodel.backends._interface import Backend, Callback, Outcome, Run, Sampler
+from cslmodel.bounds._arguments import check_seed
 
 from .clearing import cleared
 from .conclusion import conclude
@@ -34,8 +34,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         checked(self.backend)
-        if isinstance(self.seed, bool) or not isinstance(self.seed, numbers.Integral) or self.seed < 0:
-            raise ModelingError(f"seed must be a whole number of at least 0, but is {self.seed!r}.")
+        check_seed(self.seed)
         object.__setattr__(self, "seed", int(self.seed))
         if not isinstance(self.warm_start, Solution | None):
             raise ModelingError(f"warm_start takes an earlier Solution, not {kind_of(self.warm_start)}.")
@@ -61,9 +60,9 @@ def prepare(statement: Statement, data: Any, seed: int = 0) -> tuple[Program, Ma
     return compile_problem(statement, tables, seed), samplers
 
 
-def solve(statement: Statement, data: Any, settings: Settings, *, quiet: bool = False) -> Solution:
+def solve(statement: Statement, data: Any, settings: Settings) -> Solution:
     program, samplers = prepare(statement, data, settings.seed)
-    return solve_program(statement, program, settings, samplers, quiet=quiet)
+    return solve_program(statement, program, settings, samplers)
 
 
 def solve_program(

@@ -115,3 +115,7 @@ class Outcome:
     program: Program | None = None
     #: Of tables that shaped the model but are not the program's, as when a checkpoint was resumed.
     fingerprints: Sequence[Fingerprint] = ()
+
+    def duals(self, program: Program) -> dict[str, Array]:
+        """The multipliers by constraint, as `Run.duals` takes them."""
+        return {each.name: self.multipliers[each.rows] for each in program.requirements} | {**self.per_row}

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cslmodel import _atoms as atoms
-from cslmodel._atoms.arrays import Array, flat
+from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.judging import Judgement, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._data import Design
@@ -20,6 +20,7 @@ from cslmodel._language.nodes import Node, walk
 from cslmodel._models.protocol import Fitted
 
 from ._engine.derivatives.design_products import Columns
+from ._engine.translate.layout import as_matrix, with_matrix
 from ._interface import Outcome
 from ._newton.sqp.collinearity import faint_direction
 
@@ -36,11 +37,7 @@ def hides_a_slope(program: Program, outcome: Outcome) -> bool:
     for (name, source), rows in _inputs(program).items():
         value, x = outcome.parameters[name], program.binding.inputs([source], rows)[0]
         biased = isinstance(value, Fitted) and len(value.arrays()) > 1
-        columns = (
-            Columns(x, intercept=biased)
-            if isinstance(x, Design)
-            else Columns.of_array(flat(floats(x)), intercept=biased)
-        )
+        columns = Columns.of_array(x if isinstance(x, Design) else floats(x), intercept=biased)
         if (direction := faint_direction(columns)) is None:
             continue
         if np.isnan(direction).any():
@@ -55,16 +52,11 @@ def hides_a_slope(program: Program, outcome: Outcome) -> bool:
 
 def _nudged(value: Array | Fitted, columns: Columns, direction: Array) -> Iterator[Array | Fitted]:
     """The parameters after a small move of the first output, each way."""
-    table = (
-        np.column_stack(value.arrays()) if isinstance(value, Fitted) else value.reshape(len(direction), -1).T
-    )
+    table = as_matrix(value) if isinstance(value, Fitted) else value.reshape(len(direction), -1).T
     size = float(np.median(np.abs(columns.product(table[0])))) or 1.0
     for sign in (1, -1):
         moved = table + sign * _NUDGE * size * np.outer(np.arange(len(table)) == 0, direction)
-        if isinstance(value, Fitted):
-            yield value.with_arrays([moved[:, :-1], moved[:, -1]] if columns.has_intercept else [moved])
-        else:
-            yield moved.T.reshape(value.shape)
+        yield with_matrix(value, moved) if isinstance(value, Fitted) else moved.T.reshape(value.shape)
 
 
 def _is_held(program: Program, outcome: Outcome, at: Judgement, there: Judgement) -> bool:

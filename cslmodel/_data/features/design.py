@@ -141,7 +141,7 @@ class Design:
             return filled_in(self.sparse().astype(dtype))
         length, width = self.shape
         matrix = np.zeros(self.shape, dtype)
-        places = [_as_slice(block.positions) for block in self.numeric]
+        places = [as_slice(block.positions) for block in self.numeric]
         counted = min(width, _WIDEST_CHUNK) if len(places) > _MANY_BLOCKS else width
         for rows in chunks(length, counted) if places else ():
             for block, place in zip(self.numeric, places, strict=True):
@@ -191,7 +191,7 @@ class Design:
             return _side_by_side([(values.astype(float, copy=False), places) for values, places in parts])
         matrix = np.empty((len(self), len(firsts)), order="F")
         for values, places in parts:
-            matrix[:, _as_slice(places)] = values
+            matrix[:, as_slice(places)] = values
         return matrix
 
     def __matmul__(self, weights: Array) -> Array:
@@ -219,7 +219,7 @@ def _side_by_side(parts: list[tuple[Any, Array]]) -> "csr_array":
     return csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape).sorted_indices()
 
 
-def _as_slice(positions: Array) -> slice | Array:
+def as_slice(positions: Array) -> slice | Array:
     """Consecutive positions as a slice, which NumPy writes to several times faster."""
     consecutive = np.all(np.diff(positions) == 1)
     return slice(positions[0], positions[-1] + 1) if consecutive else positions

@@ -62,7 +62,7 @@ ENCODING = record(
     basis=BASES.codec.omitting(None),
 )
 
-_READS = {
+_READS: dict[str, Any] = {
     "distribution": TEXT,
     "draws": record(ops.Draws, unit=optional(NAME), unit_rows=optional(SIZE), independent=FLAG),
 }

@@ -49,19 +49,13 @@ class _Unscaled(Translation):
     def _flat_rows(self, of: Node, rows: Array | None) -> Array:
         return np.zeros(0, dtype=bool)
 
-    def _unknown(self, name: str) -> tuple[Expression, Expression | None]:
-        if name not in self._unknowns:
-            values = self.frame.centre[name]
-            if isinstance(values, Fitted):
-                weights, *intercept = values.arrays()
-                outputs = () if len(weights) == 1 else (len(weights),)
-                self._unknowns[name] = (
-                    _variable(f"{name}.weights", (*outputs, weights.shape[1]), len(weights)).T,
-                    _variable(f"{name}.intercept", outputs, 1) if intercept else None,
-                )
-            else:
-                self._unknowns[name] = _variable(name, values.shape, 1), None
-        return self._unknowns[name]
+    def _new_unknown(self, name: str, centre: Array | Fitted) -> tuple[Expression, Expression | None]:
+        if not isinstance(centre, Fitted):
+            return _variable(name, centre.shape, 1), None
+        weights, *intercept = centre.arrays()
+        outputs = () if len(weights) == 1 else (len(weights),)
+        matrix = _variable(f"{name}.weights", (*outputs, weights.shape[1]), len(weights))
+        return matrix.T, _variable(f"{name}.intercept", outputs, 1) if intercept else None
 
 
 def _variable(name: str, shape: tuple[int, ...], rows: int) -> Expression:

@@ -212,9 +212,7 @@ class _Search:
 
 def _price_of_slack(program: Program, outcome: Outcome, at: Judgement, margins: Mapping[str, Any]) -> float:
     """What the objective may have lost to the margins, or to limits that have a price and are not used up."""
-    duals = {each.name: outcome.multipliers[each.rows] for each in program.requirements} | dict(
-        outcome.per_row
-    )
+    duals = outcome.duals(program)
     price = sum(np.sum(np.abs(duals[name]) * margins[name]) for name in margins)
     used = outcome.multipliers != 0
     return float(max(price, np.abs(outcome.multipliers[used] * at.rows[used]).sum()))

@@ -220,23 +220,22 @@ class Translation:
     def _unknown(self, name: str) -> tuple[Expression, Expression | None]:
         """A variable's values; or a linear model's weights, inputs by outputs, and its intercept."""
         if name not in self._unknowns:
-            centre, step = self.frame.centre[name], self.frame.steps.get(name, 1)
-            if isinstance(centre, Fitted):
-                weights, *intercept = centre.arrays()
-                weights, biases = weights.T, intercept[0] if intercept else None
-                shift, scale = column_moments(self.program, name, len(weights))
-                if biases is None:
-                    scale = np.hypot(shift, scale)
-                free = self._variables[name] = [cp.Variable(weights.shape)]
-                move = cp.multiply(np.broadcast_to(step / scale[:, None], weights.shape), free[0])
-                if biases is not None:
-                    free.append(cp.Variable((1, len(biases))))
-                    biases = biases[None] + step * free[1] - shift[None] @ move
-                self._unknowns[name] = weights + move, biases
-            else:
-                self._variables[name] = [cp.Variable((1, centre.size))]
-                self._unknowns[name] = centre.reshape(1, -1) + step * self._variables[name][0], None
+            self._unknowns[name] = self._new_unknown(name, self.frame.centre[name])
         return self._unknowns[name]
+
+    def _new_unknown(self, name: str, centre: Array | Fitted) -> tuple[Expression, Expression | None]:
+        step = self.frame.steps.get(name, 1)
+        if not isinstance(centre, Fitted):
+            self._variables[name] = [cp.Variable((1, centre.size))]
+            return centre.reshape(1, -1) + step * self._variables[name][0], None
+        weights, *intercept = (each.T for each in centre.arrays())
+        shift, scale = column_moments(self.program, name, len(weights))
+        free = self._variables[name] = [
+            cp.Variable(np.atleast_2d(each).shape) for each in (weights, *intercept)
+        ]
+        scale = scale if intercept else np.hypot(shift, scale)
+        move = cp.multiply(np.broadcast_to(step / scale[:, None], weights.shape), free[0])
+        return weights + move, intercept[0][None] + step * free[1] - shift[None] @ move if intercept else None
 
     def _mean(self, average: Average) -> Expression:
         value, members, counts = average.value, average.members, average.counts

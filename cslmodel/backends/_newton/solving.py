@@ -60,9 +60,8 @@ def _from_clipped(program: Program, options: Newton, run: Run) -> Outcome | None
     start = replace(first, proved=False, infeasible=False, notes=[])
     if first.stopped:
         return start
-    duals = {each.name: first.multipliers[each.rows] for each in program.requirements} | dict(first.per_row)
-    warm = replace(program, binding=replace(program.binding, parameters=first.parameters))
-    return _better(program, _Solver(warm, options, replace(run, warm=True, duals=duals)).solve(), start)
+    warm = replace(run, warm=True, duals=first.duals(program))
+    return _better(program, _Solver(program.starting_at(first.parameters), options, warm).solve(), start)
 
 
 def _from_tails(program: Program, options: Newton, run: Run) -> Outcome | None:
@@ -176,8 +175,7 @@ class _Solver:
                 break
             watched = [np.union1d(rows, more) for rows, more in zip(watched, fresh, strict=True)]
             if outcome.proved:  # otherwise too few limits may have let the model run off
-                duals = {each.name: outcome.multipliers[each.rows] for each in program.requirements}
-                start, duals, is_warm = outcome.parameters, {**duals, **outcome.per_row}, True
+                start, duals, is_warm = outcome.parameters, outcome.duals(program), True
         return replace(outcome, proved=outcome.proved and not any(map(len, fresh)))
 
     def _first_defined(self, system: System, candidates: list[Array]) -> Point:

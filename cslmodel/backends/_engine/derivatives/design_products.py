@@ -4,6 +4,7 @@ Numbers are read where they lie, in pieces that fit the processor's cache. One-h
 their products are sums by code.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,7 +72,7 @@ class Columns:
         blocks = list(design.numeric)
         if intercept:
             ones = np.broadcast_to(1.0, (self.length, 1))
-            blocks.append(NumericBlock(ones, np.zeros(1), np.ones(1), np.array([self.width - 1])))
+            blocks.append(NumericBlock.unscaled(ones, self.width - 1))
         self._blocks = blocks
         self._numeric = np.concatenate([np.zeros(0, np.intp), *(block.positions for block in blocks)])
         self._copy: Array | None = None
@@ -91,10 +92,12 @@ class Columns:
         self.many_levels = np.concatenate([np.zeros(0, np.intp), *large, *wide])
 
     @classmethod
-    def of_array(cls, values: Array, *, intercept: bool) -> "Columns":
-        width = values.shape[1]
-        block = NumericBlock(values, np.zeros(width), np.ones(width), np.arange(width))
-        return cls(Design((len(values), width), (block,) if width else (), ()), intercept=intercept)
+    def of_array(cls, values: Design | Array, *, intercept: bool) -> "Columns":
+        """The columns of a static input of any shape, encoded or dense."""
+        if not isinstance(values, Design):
+            flat = values.reshape(len(values), math.prod(values.shape[1:]))
+            values = Design.of((len(flat), flat.shape[1]), [NumericBlock.unscaled(flat)] if flat.size else [])
+        return cls(values, intercept=intercept)
 
     def product(self, weights: Array) -> Array:
         """Compute `X @ weights`."""
@@ -168,14 +171,9 @@ class Columns:
     @cached_property
     def sizes(self) -> Array:
         """A typical entry of each column: 1 for a level, and the root mean square of a number."""
-        sizes = np.ones(self.width)
-        sizes[self._numeric] = np.sqrt(
-            self._mean_squares(slice(None, None, max(1, self.length // _SAMPLED_ROWS)))
-        )
-        if (
-            self.length >= 2 * _SAMPLED_ROWS and not sizes.all()
-        ):  # the sample may have missed a column's few entries
-            sizes[self._numeric] = np.sqrt(self._mean_squares(slice(None)))
+        sizes = self._number_sizes(stride := max(1, self.length // _SAMPLED_ROWS))
+        if stride > 1 and not sizes.all():  # the sample may have missed a column's few entries
+            sizes = self._number_sizes(1)
         for each in self._matrices:
             columns, squares = each.patterns.indices, each.patterns.data**2
             counts = np.bincount(columns, squares > 0, len(each.positions))
@@ -187,8 +185,7 @@ class Columns:
     @cached_property
     def exact_sizes(self) -> Array:
         """`sizes` from every row and not a sample, so that the order of the rows does not matter."""
-        sizes = np.ones(self.width)
-        sizes[self._numeric] = np.sqrt(self._mean_squares(slice(None)))
+        sizes = self._number_sizes(1)
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
@@ -225,10 +222,12 @@ class Columns:
             total += (abs(bundle.patterns) @ weights[bundle.positions]).take(bundle.codes)
         return total
 
-    def _mean_squares(self, rows: slice) -> Array:
-        chosen = np.arange(*rows.indices(self.length))
+    def _number_sizes(self, stride: int) -> Array:
+        """The root mean square of each number over rows this far apart, and 1 for the other columns."""
+        chosen, sizes = np.arange(0, self.length, stride), np.ones(self.width)
         squares = [np.einsum("ij,ij->j", x, x) for _, x in self._pieces(chosen, _PIECE)]
-        return np.sum(squares, axis=0) / len(chosen)
+        sizes[self._numeric] = np.sqrt(np.sum(squares, axis=0) / len(chosen))
+        return sizes
 
     def _numbers(self, rows: Rows) -> Array:
         """The encoded numeric columns of these rows."""

@@ -176,20 +176,17 @@ class Means:
     def push_forward(self, jacobian: Array, change: Array) -> None:
         change[self.span] = jacobian @ change[self.reads]
 
-    def row_weights(self, weights: Array) -> dict[Scalar, Values]:
+    def row_weights(self, weights: Array, *, linear_too: bool = False) -> dict[Scalar, Values]:
         """For `weights @ outputs`, the weight of each nonlinear output on each row."""
         totals: dict[Scalar, Values] = {}
         for mean, span, linear in zip(self.means, self._spans, self._linear, strict=True):
-            if not linear and weights[span].any():
+            if (linear_too or not linear) and weights[span].any():
                 accumulate(totals, mean.output, mean.row_weights(weights[span]))
         return totals
 
     def in_given(self, evaluation: Evaluation, weights: Array) -> Iterator[tuple[Hashable, Values, Values]]:
         """For each given score, each row's slope of `weights @ outputs` in it, and a bound on its curvature."""
-        totals: dict[Scalar, Values] = {}
-        for mean, span in zip(self.means, self._spans, strict=True):
-            if weights[span].any():
-                accumulate(totals, mean.output, mean.row_weights(weights[span]))
+        totals = self.row_weights(weights, linear_too=True)
         slopes: dict[int, Values] = {}
         for output, weight in totals.items():
             for position, slope in evaluation.gradients[output].items():

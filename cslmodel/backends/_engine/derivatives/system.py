@@ -70,6 +70,11 @@ class System:
     def reads_rows(self) -> NDArray[np.bool_]:
         return self.depend_on(lambda _: True, per_row=True)
 
+    @cached_property
+    def counts(self) -> NDArray[np.bool_]:
+        """Which forms read a rate."""
+        return self.depend_on(lambda nodes: any(node in self.steps for node in nodes))
+
     def depend_on(
         self, test: Callable[[Sequence[Scalar]], bool], *, per_row: bool = False
     ) -> NDArray[np.bool_]:

@@ -8,6 +8,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
+from cslmodel._data.features.design import as_slice
+
 from ..arrays import Array, Indices, Matrix
 
 Map: TypeAlias = Callable[[Array], Array]
@@ -67,7 +69,7 @@ class Unformed:
     def solver(self, damping: Array, roughly: Map, *, exact: bool) -> Map:
         """Solve with the matrix plus a diagonal, given a rough inverse. Where `exact` cannot be met, give NaN."""
         parts = [
-            (_as_slice(rows), _as_slice(columns), each.left.T, each.middle, each.right)
+            (as_slice(rows), as_slice(columns), each.left.T, each.middle, each.right)
             for rows, columns, each in self.products
         ]
 
@@ -105,7 +107,3 @@ def _conjugate_gradients(times: Map, target: Array, roughly: Map, *, exact: bool
     if exact:
         return np.full_like(target, np.nan)
     return found if found.any() else roughly(target)
-
-
-def _as_slice(positions: Indices) -> slice | Indices:
-    return slice(positions[0], positions[-1] + 1) if np.all(np.diff(positions) == 1) else positions

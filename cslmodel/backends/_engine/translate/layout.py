@@ -24,7 +24,7 @@ class Layout:
             if isinstance(node.op, ops.Parameter | ops.OfModel):
                 owner = node.op.variable if isinstance(node.op, ops.Parameter) else node.op.model
                 if owner.linear and (name := owner.name) not in self.places:
-                    values = _as_array(parameters[name])
+                    values = as_matrix(parameters[name])
                     self.places[name] = self.size + np.arange(values.size).reshape(values.shape)
                     self.size += values.size
 
@@ -32,21 +32,24 @@ class Layout:
         """The parameters in their places, padded with zeros."""
         theta = np.zeros(size)
         for name, places in self.places.items():
-            theta[places] = _as_array(parameters[name])
+            theta[places] = as_matrix(parameters[name])
         return theta
 
     def parameters(self, theta: Array) -> Parameters:
-        found = dict(self._parameters)
-        for name, places in self.places.items():
-            values, old = np.array(theta[places]), found[name]
-            if isinstance(old, Fitted):
-                weights, *intercept = old.arrays()
-                parts = [values[:, : weights.shape[1]], *(values[:, -1] for _ in intercept)]
-                found[name] = old.with_arrays([each.copy() for each in parts])
-            else:
-                found[name] = values
-        return found
+        found = {
+            name: with_matrix(self._parameters[name], theta[places]) for name, places in self.places.items()
+        }
+        return {**self._parameters, **found}
 
 
-def _as_array(value: Any) -> Array:
+def as_matrix(value: Any) -> Array:
+    """A variable's values; or a row for each output of a linear model, with its weights and then its intercept."""
     return np.column_stack(value.arrays()) if isinstance(value, Fitted) else np.asarray(value, dtype=float)
+
+
+def with_matrix(old: Any, matrix: Array) -> Any:
+    """The inverse of `as_matrix`, for values like `old`."""
+    if not isinstance(old, Fitted):
+        return np.array(matrix)
+    parts = [matrix[:, :-1], matrix[:, -1]] if len(old.arrays()) > 1 else [matrix]
+    return old.with_arrays([each.copy() for each in parts])

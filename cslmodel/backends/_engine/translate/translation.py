@@ -10,7 +10,6 @@ from scipy import sparse
 from cslmodel import _atoms as atoms
 from cslmodel._compiler.program import PerRow, Program
 from cslmodel._compiler.sums import is_convex_of_sum
-from cslmodel._data import Design
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.groups import members
 from cslmodel._evaluation.values import floats
@@ -210,12 +209,7 @@ class Translation:
 
     def _design(self, node: Node, *, intercept: bool) -> Columns:
         if (node, intercept) not in self._columns:
-            values = self._binding.static(node)
-            self._columns[node, intercept] = (
-                Columns(values, intercept=intercept)
-                if isinstance(values, Design)
-                else Columns.of_array(values.reshape(len(values), -1), intercept=intercept)
-            )
+            self._columns[node, intercept] = Columns.of_array(self._binding.static(node), intercept=intercept)
         return self._columns[node, intercept]
 
     def _projected(self, node: Node) -> Forms | None:

@@ -131,7 +131,7 @@ def _beam_search(forecast: _Forecast, lines: Sequence[Line]) -> tuple[Indices, A
     for _ in range(_SWEEPS):
         before = min(zip(excess, objective, strict=True))
         for number in range(len(lines)):
-            choices = choices[:, _survivors(choices, excess, objective, forecast.size)]
+            choices = choices[:, _survivors(excess, objective, forecast.size)]
             choices, excess, objective = forecast.neighbours(choices, number)
         best = np.lexsort((objective, excess))[0]
         if (excess[best], objective[best] + 1e-9 * forecast.size) >= before:
@@ -139,7 +139,7 @@ def _beam_search(forecast: _Forecast, lines: Sequence[Line]) -> tuple[Indices, A
     return choices, excess, objective
 
 
-def _survivors(choices: Indices, excess: Array, objective: Array, size: float) -> Indices:
+def _survivors(excess: Array, objective: Array, size: float) -> Indices:
     """The best choices at each price, and by the final ranking. Equal counts would crowd out all others."""
     _, distinct = np.unique(objective + np.pi * size * excess, return_index=True)
     excess, objective = excess[distinct], objective[distinct]

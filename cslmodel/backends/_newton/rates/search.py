@@ -20,16 +20,7 @@ from .choosing import choose
 from .counting import COUNTING, Counted, Tally
 from .lines import trace
 from .margins import offsets
-from .starting import (
-    bandwidths,
-    centre,
-    counted_forms,
-    distinct_margins,
-    kink_widths,
-    plain_fit,
-    scales_at,
-    spread,
-)
+from .starting import bandwidths, centre, distinct_margins, kink_widths, plain_fit, scales_at, spread
 from .steering import Run, Steering
 
 #: The sigmoids' width under a loss, in bandwidths. Wider ones lose to mere offsets on the plain fit. Narrower ones
@@ -72,7 +63,7 @@ class _Search:
         fit = plain_fit(middle)
         self._has_loss, self._base = fit is not None, fit or middle
         self._scales = scales_at(self._base)
-        self._size, self._counted = float(self._scales.forms[0]), counted_forms(self._system)
+        self._size, self._counted = float(self._scales.forms[0]), self._system.counts
         self._steps_left, self._stopped = task.max_iter, False
         self.tally, self.multipliers = Tally(self._system, self._scales.forms), task.multipliers
 

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cslmodel.backends._engine.arrays import Array
 from cslmodel.backends._engine.derivatives.formulas import Application, Smoothing
-from cslmodel.backends._engine.derivatives.system import Point, System
+from cslmodel.backends._engine.derivatives.system import Point
 
 from ..sqp.descent import Descent
 from ..sqp.scales import Scales, kink_sizes, measure, scattered
@@ -24,11 +23,6 @@ _RUNAWAY = 0.9
 _IN_REACH = 0.02
 
 
-def counted_forms(system: System) -> NDArray[np.bool_]:
-    """Which forms read a rate."""
-    return system.depend_on(lambda nodes: any(node in system.steps for node in nodes))
-
-
 def centre(origin: Point) -> Point:
     """The model with the least squared margins: for `order >= demand`, the least-squares fit of demand."""
     squares = Point(centring(origin.system), origin.theta, Smoothing(), origin)
@@ -40,7 +34,7 @@ def centre(origin: Point) -> Point:
 
 def plain_fit(start: Point) -> Point | None:
     """The best model without the limits on rates, if a loss decides one. Often only the rates bound the objective."""
-    system, counted = start.system, counted_forms(start.system)
+    system, counted = start.system, start.system.counts
     losses = system.depend_on(lambda nodes: any(isinstance(n, Application) for n in nodes), per_row=True)
     has_variable = system.magnitudes @ (np.arange(system.forms.shape[1]) < system.size) > 0
     if counted[0] or not (losses & ~counted).any() or (has_variable & counted).any():
@@ -60,7 +54,7 @@ def scales_at(point: Point) -> Scales:
     ends = [Point(system, point.theta + side * move, point.smoothing).values[0] for side in (1, -1)]
     slope = np.linalg.norm(point.gradients(np.zeros(1, np.intp))[0] * scales.units)
     size, forms = slope + abs(sum(ends) - 2 * point.values[0]), scales.forms.copy()
-    if 0 < size < forms[0] and not counted_forms(system)[0]:
+    if 0 < size < forms[0] and not system.counts[0]:
         forms[0] = size
     return replace(scales, forms=forms)
 
@@ -94,7 +88,7 @@ def _margins(point: Point) -> dict[Application, Array]:
 def _without_rates(start: Point, near: float) -> Point:
     scales = measure(start, exact=True)
     descent = Descent(start, np.zeros(len(start.values)), scales, convex=False)
-    descent.ignored = counted_forms(start.system)
+    descent.ignored = start.system.counts
     for _ in range(_MOST_STEPS):
         if start.system.kinks:
             descent.resmooth(Smoothing(kink_widths(descent.point, scales)))

@@ -22,7 +22,6 @@ from ..sqp.scales import Scales
 from ..sqp.smooth import Task
 from ..sqp.subproblem import Proposal
 from .counting import Counted, Tally, rounded
-from .starting import counted_forms
 
 #: The most rounds of one run. On Adult a run settles in about ten.
 _ROUNDS = 60
@@ -81,7 +80,7 @@ class Steering:
         self._gain = _MOST_GAIN
         # Without a loss, steps can magnify rounding a thousandfold, and the order of the rows would decide the answer.
         # So each model is put on a grid, unless some limit is smooth and has to be met more finely.
-        self._origin = start.theta if anchored and counted_forms(start.system)[1:].all() else None
+        self._origin = start.theta if anchored and start.system.counts[1:].all() else None
 
     @property
     def point(self) -> Point:

@@ -10,7 +10,7 @@ from cslmodel.backends._engine.derivatives.system import Point
 
 from .hessian_policy import Curvature
 from .scales import Scales
-from .subproblem import Proposal, Subproblem
+from .subproblem import Proposal, propose
 
 #: Armijo's share of the foreseen decrease, and his limits on how much one backtrack shortens the step.
 _SUFFICIENT, _SHORTENING = 1e-4, (0.1, 0.5)
@@ -73,8 +73,9 @@ class Descent:
 
     def propose(self) -> Proposal:
         metric = self.curvature.metric(self.point, self._weights)
-        subproblem = Subproblem(self.point, metric.solve, self.multipliers, self.caps, self.scales.forms)
-        proposal = subproblem.solve(self.values)
+        proposal = propose(
+            self.point, self.values, metric.solve, self.multipliers, self.caps, self.scales.forms
+        )
         self.multipliers = proposal.multipliers
         return proposal
 

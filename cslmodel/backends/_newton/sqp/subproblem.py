@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from cslmodel.backends._engine.arrays import Array, Indices
+from cslmodel.backends._engine.arrays import Array
 from cslmodel.backends._engine.derivatives.system import Point
 
 from .metric import Solver
@@ -32,61 +32,34 @@ class Proposal:
     decrement: float
 
 
-class Subproblem:
-    """The programme at one point. It keeps its factors, so that solving for other values is cheap."""
-
-    def __init__(self, point: Point, solve: Solver, multipliers: Array, caps: Array, sizes: Array) -> None:
-        self._point, self._solve, self._caps, self._sizes = point, solve, caps, sizes
-        self._start = np.clip(multipliers, -caps, caps)
-        self._residual = point.gradient(self._start)
-        self._newton = solve(self._residual[None])[0]
-        self._forms = np.zeros(0, np.intp)
-        self._gradients = self._solved = np.zeros((0, point.system.size))
-        self._gram, self._change = np.zeros((0, 0)), np.zeros(0)
-        wanted = (self._start != 0) | point.system.equal | (len(multipliers) <= _ALL_AT_ONCE)
-        self._include(1 + np.flatnonzero(wanted[1:]))
-
-    def solve(self, values: Array) -> Proposal:
-        """The step for constraints that have these values now."""
-        system = self._point.system
-        while True:
-            forms, start = self._forms, self._start[self._forms]
-            lowest = np.where(system.equal[forms], -self._caps[forms], 0.0)
-            self._change = minimise_in_box(
-                self._gram,
-                values[forms] - self._gradients @ self._newton,
-                lowest - start,
-                self._caps[forms] - start,
-                self._change,
-            )
-            direction = -self._newton - self._change @ self._solved
-            linearised = values + self._point.slopes(direction)
-            missed = system.violations(linearised) / self._sizes
-            missed[forms] = 0.0
-            waiting = np.flatnonzero(missed > _ROUNDING)
-            if not len(waiting):
-                break
-            self._include(waiting[np.argsort(-missed[waiting])[: max(_ALL_AT_ONCE, len(forms) // 2)]])
-        multipliers = self._start.copy()
-        multipliers[forms] = np.clip(start + self._change, lowest, self._caps[forms])
-        decrement = -float((self._residual + self._change @ self._gradients) @ direction)
-        return Proposal(direction, multipliers, linearised, abs(decrement))
-
-    def _include(self, forms: Indices) -> None:
-        if not len(forms):
-            return
-        gradients = self._point.gradients(forms)
-        solved = self._solve(gradients)
-        known = len(self._forms)
-        self._forms = np.concatenate([self._forms, forms])
-        self._gradients = np.vstack([self._gradients, gradients])
-        self._solved = np.vstack([self._solved, solved])
-        self._change = np.concatenate([self._change, np.zeros(len(forms))])
-        gram = np.empty((len(self._forms),) * 2)
-        gram[:known, :known] = self._gram
-        gram[known:] = solved @ self._gradients.T
-        gram[:known, known:] = gram[known:, :known].T
-        self._gram = gram
+def propose(
+    point: Point, values: Array, solve: Solver, multipliers: Array, caps: Array, sizes: Array
+) -> Proposal:
+    """Find the step for forms that have these values. A constraint joins the dual once the step would break it."""
+    system, start = point.system, np.clip(multipliers, -caps, caps)
+    residual, lowest = point.gradient(start), np.where(system.equal, -caps, 0.0)
+    newton = solve(residual[None])[0]
+    forms, gram, change = np.zeros(0, np.intp), np.zeros((0, 0)), np.zeros(0)
+    gradients = solved = np.zeros((0, system.size))
+    joining = 1 + np.flatnonzero(((start != 0) | system.equal | (len(start) <= _ALL_AT_ONCE))[1:])
+    while True:
+        if len(joining):
+            more = solve(new := point.gradients(joining))
+            forms, change = np.append(forms, joining), np.append(change, np.zeros(len(joining)))
+            gradients, solved = np.vstack([gradients, new]), np.vstack([solved, more])
+            crossed = more @ gradients.T
+            gram = np.block([[gram, crossed[:, : len(gram)].T], [crossed]])
+        pull = values[forms] - gradients @ newton
+        change = minimise_in_box(gram, pull, (lowest - start)[forms], (caps - start)[forms], change)
+        direction = -newton - change @ solved
+        linearised = values + point.slopes(direction)
+        missed = system.violations(linearised) / sizes
+        missed[forms] = 0.0
+        if not len(waiting := np.flatnonzero(missed > _ROUNDING)):
+            break
+        joining = waiting[np.argsort(-missed[waiting])[: max(_ALL_AT_ONCE, len(forms) // 2)]]
+    start[forms] = np.clip(start[forms] + change, lowest[forms], caps[forms])
+    return Proposal(direction, start, linearised, abs(float((residual + change @ gradients) @ direction)))
 
 
 def minimise_in_box(gram: Array, pull: Array, lower: Array, upper: Array, start: Array) -> Array:
