@@ -11,6 +11,7 @@ import numpy as np
 from cslmodel._atoms.arrays import Array, flat
 from cslmodel._data import Design
 from cslmodel._data.features.usual import usual_sizes
+from cslmodel._display.notes import advised
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
 from cslmodel._language.printing.text import describe
@@ -65,10 +66,10 @@ def wild_value(program: Program) -> str | None:
     """A note that names a wild value, if there is one. Notes are saved, so it gives one digit."""
     if (found := extreme(program, _WILD)) is None:
         return None
-    return (
+    return advised(
         f"The column {found.column} has an entry of about {found.value:.0e}, so far from the rest that it may hide "
-        "them from the solver. If it stands for a missing value, replace it; otherwise clip the column or take its "
-        "logarithm."
+        "them from the solver.",
+        "If it stands for a missing value, replace it; otherwise clip the column or take its logarithm.",
     )
 
 

@@ -1,7 +1,6 @@
 """The frame of a self-contained HTML page, and the parts that every such page is made of."""
 
 import datetime
-import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
@@ -10,12 +9,6 @@ from .markup import Markup, element, joined
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
-#: Advice to the programmer is a last clause that says what to try, or a sentence that commands or names a call.
-_CLAUSE = re.compile(r"[:;] (?:certify|check it with|try) .*?(?=[.](?: |$))")
-_SENTENCE = re.compile(
-    r"^(?:Add|Build|Call|Certify|Check|Declare|Drop|Give|Keep|Leave|Pass|Raise|Solve|Spell|Supply|Try|Use|Write) "
-    r"|\bcertify\b|\b[a-z_]+=\S|\bbounds\("
 )
 
 
@@ -53,13 +46,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str | None
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def for_reader(note: str) -> str:
-    """A note without its advice to the programmer, on which the reader of a page cannot act.
-
-    >>> for_reader("The loss has no known bound. Pass loss_bound={'a': 1.5}, or clip it. It is rare; try more rows.")
-    'The loss has no known bound. It is rare.'
-    """
-    sentences = re.split(r"(?<=[^.][.]) (?=[A-Z])", _CLAUSE.sub("", note))
-    return " ".join(each for each in sentences if not _SENTENCE.search(each))

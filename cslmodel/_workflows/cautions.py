@@ -6,6 +6,7 @@ import numpy as np
 
 from cslmodel import _atoms as atoms
 from cslmodel._compiler.trained import Standing
+from cslmodel._display.notes import advised, sentences
 from cslmodel._display.text import digits_apart
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator, means_in
@@ -24,6 +25,7 @@ _ENOUGH_ROWS = 100
 #: A network can learn several hundred rows by heart.
 _ENOUGH_FOR_A_NETWORK = 500
 _PROBE_ROWS = 16
+_TOO_TIGHT = advised("A constraint may leave no better choice.", "try a looser limit.", ";")
 #: Of a constant's loss: a gain that is only the solver's tolerance, and one that a few rows can give by chance.
 _NO_GAIN, _SLIGHT_GAIN = 1e-4, 0.05
 
@@ -63,9 +65,10 @@ def _few_rows(statement: Statement, evaluator: Evaluator, standings: Mapping[str
     if not thin:
         return None
     more = f"; and {len(thin) - 3:,} more on few" if len(thin) > 3 else ""
-    return (
-        f"The constraint {'; '.join(thin[:3])}{more}. A limit that is met on so few can be far off on new rows: "
-        "check it with certify, or merge small groups."
+    return advised(
+        f"The constraint {'; '.join(thin[:3])}{more}. A limit that is met on so few can be far off on new rows.",
+        "check it with certify, or merge small groups.",
+        ":",
     )
 
 
@@ -82,17 +85,17 @@ def _unsteady(statement: Statement, evaluator: Evaluator) -> str | None:
         inputs, half = scope.run(call.args, {}), slice((len(table) + 1) // 2)
         among_more, alone = scope.step(call, inputs)[half], scope.step(call, [take(x, half) for x in inputs])
         if np.abs(among_more - alone).max() > 1e-2 * np.abs(among_more).max():
-            return (
+            return advised(
                 f"The model {call.op.model.name!r} gives a row different scores from call to call in evaluation mode, "
-                "so the figures are for one draw and one batching. Pass training=self.training to dropout, let "
-                "BatchNorm track running statistics, and take any other randomness from D.noise."
+                "so the figures are for one draw and one batching.",
+                "Pass training=self.training to dropout, let BatchNorm track running statistics, and take any other "
+                "randomness from D.noise.",
             )
     return None
 
 
 def like_a_constant(statement: Statement, evaluator: Evaluator) -> str | None:
     """Say so if a plain loss in the objective is no lower than a constant's, or if one decision fits all."""
-    advice = "A constraint may leave no better choice; try a looser limit."
     for mean in means_in([statement.objective]):
         value, condition, keys = mean_parts(mean)
         fit = None if condition or keys or statement.maximize else _best_constant(value, evaluator.binding)
@@ -103,15 +106,16 @@ def like_a_constant(statement: Statement, evaluator: Evaluator) -> str | None:
             return f"The target of {describe(mean, 100)} is the same in every training row, so a constant fits it."
         figures = f"{describe(mean, 100)} is {loss:.4g}, and a constant gives {best:.4g}"
         if loss >= best * (1 - _NO_GAIN):
-            return f"The model is no better than a constant: {figures}. {advice}"
+            return sentences(f"The model is no better than a constant: {figures}.", _TOO_TIGHT)
         is_slight = loss >= best * (1 - _SLIGHT_GAIN) and not (score.event or score.perturbed)
         if is_slight and (share := _common_share(score, evaluator)) >= 1 - FEW:
-            return (
+            return sentences(
                 f"The model is no better than a constant, which it is in {share:.1%} of the training rows: "
-                f"{figures}. {advice}"
+                f"{figures}.",
+                _TOO_TIGHT,
             )
     found = one_sided_decisions(statement, evaluator)
-    return found and f"The model's decisions are no better than a constant: {found}. {advice}"
+    return found and sentences(f"The model's decisions are no better than a constant: {found}.", _TOO_TIGHT)
 
 
 def _common_share(score: Node, evaluator: Evaluator) -> float:

@@ -17,6 +17,7 @@ from cslmodel._compiler.provenance import fingerprints
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Table
+from cslmodel._display.notes import advised
 from cslmodel._errors import BackendError, DataError, InfeasibleError, listing, warn
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.constraints import Statement
@@ -147,7 +148,7 @@ class _Search:
         """Why no tightening can make the claim hold."""
         written = self.statement.constraints.get(claim.reader.name)
         if written is not None and written.per_row:
-            return "No number of rows proves an always. Certify P[...] <= a small limit."
+            return advised("No number of rows proves an always.", "Certify P[...] <= a small limit.")
         return never_holds(claim) or obstacle(claim, rule, self.delta)
 
     def _optimism(self) -> dict[tuple[str, object], float]:

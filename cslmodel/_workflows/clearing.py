@@ -16,6 +16,7 @@ from cslmodel._compiler.compile import recompile
 from cslmodel._compiler.judging import LEAST_SIZE, OPTIMALITY, Judgement, judge, objective_size
 from cslmodel._compiler.program import PerRow, Program, picks_entries
 from cslmodel._compiler.rounding import room, ties, typical
+from cslmodel._display.notes import advised
 from cslmodel._errors import BackendError, UnboundedError
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._language.constraints import Comparison
@@ -38,9 +39,9 @@ _BITS = 26
 #: A limit is cleared by this many units in the last place, since its value is a sum of rounded terms.
 _LAST_PLACES = 8
 
-_NO_ROOM = (
-    "The miss is only rounding, but no model was found with room to spare. If the limits are meant to pin a value, "
-    "write an equality, such as always(abs(a - b) <= 0)."
+_NO_ROOM = advised(
+    "The miss is only rounding, but no model was found with room to spare.",
+    "If the limits are meant to pin a value, write an equality, such as always(abs(a - b) <= 0).",
 )
 _DEAR = (
     "This is not proved optimal: keeping the scores clear of their limits in float32 cost {:.1g} of the objective. "

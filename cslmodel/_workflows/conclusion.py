@@ -14,6 +14,7 @@ from cslmodel._compiler.provenance import dependence, fingerprints, in_sample
 from cslmodel._compiler.quotients import row_unit
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Standing, Trained
+from cslmodel._display.notes import advised, sentences
 from cslmodel._errors import warn
 from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._language import ops
@@ -25,9 +26,9 @@ from cslmodel.backends._interface import Outcome, Run
 
 from .cautions import cautions, miss
 
-_TOO_GOOD = (
-    "Its scores look better on those rows than on new ones, so the limits may not hold on new rows. "
-    "Solve on rows that it has not seen."
+_TOO_GOOD = advised(
+    "Its scores look better on those rows than on new ones, so the limits may not hold on new rows.",
+    "Solve on rows that it has not seen.",
 )
 
 
@@ -59,14 +60,17 @@ def conclude(
     optimal = outcome.proved and convex and math.isfinite(judgement.objective)
     misses = [miss(name, statement.constraints[name], standings[name]) for name in judgement.missed]
     broken = ["The solution breaks its constraints.", *misses, *outcome.notes, *outcome.reasons]
-    warnings = [" ".join(broken)] if misses else []
+    warnings: list[str] = [sentences(*broken)] if misses else []
     if not math.isfinite(judgement.objective):
         warnings.append(
-            f"The objective is {judgement.objective} at the solution. Keep the arguments of log, sqrt and / in range."
+            advised(
+                f"The objective is {judgement.objective} at the solution.",
+                "Keep the arguments of log, sqrt and / in range.",
+            )
         )
     warnings += cautions(written, judgement.evaluator, standings)
     reused = _in_sample(program)
-    warnings += [f"{reason} {_TOO_GOOD}" for reason in reused.values()]
+    warnings += [sentences(reason, _TOO_GOOD) for reason in reused.values()]
     for message in () if quiet else warnings:
         warn(message)
     return Trained(

@@ -14,6 +14,7 @@ from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.judging import Judgement, judge, objective_size
 from cslmodel._compiler.program import Program
 from cslmodel._data import Design
+from cslmodel._display.notes import advised
 from cslmodel._evaluation.values import floats
 from cslmodel._language import ops
 from cslmodel._language.nodes import Node, walk
@@ -24,8 +25,9 @@ from ._engine.translate.layout import as_matrix, with_matrix
 from ._interface import Outcome
 from ._newton.sqp.collinearity import faint_direction
 
-COLLINEAR = (
-    "Some inputs are almost collinear, which hides a slope from the proof. Drop one of them, or add a ridge."
+COLLINEAR = advised(
+    "Some inputs are almost collinear, which hides a slope from the proof.",
+    "Drop one of them, or add a ridge.",
 )
 #: A direction is held if moving the scores by `_NUDGE` along it costs `_FIRM` of the objective in penalties. With a
 #: ridge that firm, a slope of 1 gains under 1e-6.

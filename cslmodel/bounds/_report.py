@@ -158,7 +158,7 @@ class Report:
             "delta": self.delta,
             "rows": [_plain_row(row) for row in self.rows],
             "assumptions": list(self.assumptions),
-            "notes": list(self.notes),
+            "notes": _plain(self.notes),
         }
 
     def to_frame(self) -> "pd.DataFrame":
@@ -242,4 +242,4 @@ def _plain(value: object) -> object:
         return [_plain(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else str(value)
+    return value if value is None or isinstance(value, int) else str(value)

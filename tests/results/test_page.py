@@ -214,6 +214,16 @@ def test_no_page_advises_a_programmer(page):
         assert not re.findall(r"\w+=\S|\bPass\b|[cC]ertify|solution\.|Problem\.|\.given", text)
 
 
+def test_a_name_that_reads_like_advice_is_kept_and_saving_keeps_advice_off(page, tmp_path):
+    name = "Risk. Use certify; try a=1"
+    limits = {name: E[csl.sigmoid(score)] <= 0.9}
+    thin = Problem(Minimize(E[csl.cross_entropy(score, y)]), limits).solve(train[:60])
+    thin.save(tmp_path / "thin.csl")
+    for source in (thin, csl.load(tmp_path / "thin.csl")):
+        assert f"{name!r} rests on 60 training rows" in page(source).text
+        assert "merge small groups" in " ".join(repr(source).split()) and "merge" not in page(source).text
+
+
 def test_a_report_built_by_hand(page):
     row = Row(name="<i>", estimate=0.03, upper=0.04, sense="<=", limit=0.05, verdict="holds")
     shown = page(csl.Report(title="<script>", delta=0.05, rows=(row,)))

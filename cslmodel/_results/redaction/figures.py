@@ -11,6 +11,7 @@ from cslmodel._atoms.arrays import aligned
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data.disclosure import FEWEST_ROWS, coarse, outward
+from cslmodel._display.notes import rewritten, sentences
 from cslmodel._evaluation.evaluator import Summary, means_in
 from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
@@ -76,7 +77,10 @@ def redacted(trained: Trained) -> Trained:
         f"{statement_text(trained.statement)} {[*trained.memory.groups.values()]}" if trained.notes else ""
     )
     hidden = _figures(trained) - kept
-    return replace(public, notes=tuple(redacted_note(note, kept, hidden, problem) for note in trained.notes))
+    notes = (
+        rewritten(note, lambda text: redacted_note(text, kept, hidden, problem)) for note in trained.notes
+    )
+    return replace(public, notes=tuple(notes))
 
 
 def _totals(trained: Trained) -> dict[Node, int]:
@@ -180,11 +184,11 @@ def redacted_certificate(certificate: Report, trained: Trained, *, is_held_out: 
 
 
 def _row(row: Row, *, is_exposed: bool) -> Row:
-    row = replace(row, note=row.note.partition(BECAUSE)[0])
+    row = replace(row, note=rewritten(row.note, lambda text: text.partition(BECAUSE)[0]))
     if row.count and row.count < FEWEST_ROWS:
         # The rows that an open verdict needs are a function of the estimate, and its note quotes them.
-        note = row.note.removesuffix(_TOO_FEW) if row.rows_needed is None else ""
-        note = f"{note.strip()} {_TOO_FEW}".strip()
+        note = row.note if row.rows_needed is None else ""
+        note = note if note.endswith(_TOO_FEW) else sentences(note, _TOO_FEW)
         return replace(row, estimate=math.nan, lower=-math.inf, upper=math.inf, rows_needed=None, note=note)
     if not (is_exposed and row.count) or row.note.endswith(_ROUNDED):
         return row
@@ -193,4 +197,4 @@ def _row(row: Row, *, is_exposed: bool) -> Row:
         lower = max(lower, row.limit) if row.lower >= row.limit else lower
         upper = min(upper, row.limit) if row.upper <= row.limit else upper
     estimate = float(np.clip(coarse(row.estimate), lower, upper))
-    return replace(row, estimate=estimate, lower=lower, upper=upper, note=f"{row.note} {_ROUNDED}".strip())
+    return replace(row, estimate=estimate, lower=lower, upper=upper, note=sentences(row.note, _ROUNDED))

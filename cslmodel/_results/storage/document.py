@@ -20,6 +20,7 @@ from cslmodel._codecs import (
     within,
 )
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.notes import Note, fact_of
 from cslmodel._errors import DataError, ModelingError, kind_of, listing, suggestion, warn
 from cslmodel._files import PathLike, as_path, replacing
 from cslmodel._language import ops
@@ -46,6 +47,7 @@ _DOCUMENT = fields(
     versions=mapping(TEXT, TEXT),
     certificate=optional(REPORT),
     evidence=EVIDENCE.omitting(None),
+    facts=mapping(TEXT, TEXT).omitting({}),
     problem=AS_IT_IS,
     nodes=AS_IT_IS,
     models=listed(OWNER),
@@ -105,12 +107,17 @@ def _write(contents: Contents, context: Context, frozen_weights: bool) -> dict[s
     functions = saved_functions(
         calls, [name for name in parameters if isinstance(parameters[name], CodeMissing)]
     )
+    certificate = None if report is None else redacted_certificate(report, trained)
+    notes = [*trained.notes]
+    if certificate is not None:
+        notes += [*certificate.notes, *(row.note for row in certificate.rows)]
     parts = {
         "kind": KIND,
         "format": FORMAT,
         "versions": contents.versions,
-        "certificate": None if report is None else redacted_certificate(report, trained),
+        "certificate": certificate,
         "evidence": None if report is None else report._evidence,
+        "facts": {note: fact_of(note) for note in notes if fact_of(note) != note},
         "problem": problem,
         "nodes": nodes,
         "models": positions["models"],
@@ -148,10 +155,18 @@ def _read(document: Any, context: Context, given: Mapping[str, Any]) -> Contents
     expect(encodings <= training["encoders"].keys(), "some features have no encoder")
     trained = within("training", as_trained, statement, parameters, training)
     probes = within("probes", listed(PROBE).read, parts["probes"], context)
-    certificate = (
-        None if parts["certificate"] is None else replace(parts["certificate"], _evidence=parts["evidence"])
+
+    def noted(text: str) -> Note:
+        return Note.of(text, parts["facts"].get(text, text))
+
+    if (report := parts["certificate"]) is not None:
+        rows = tuple(replace(row, note=noted(row.note)) for row in report.rows)
+        report = replace(
+            report, rows=rows, notes=tuple(map(noted, report.notes)), _evidence=parts["evidence"]
+        )
+    contents = Contents(
+        replace(trained, notes=tuple(map(noted, trained.notes))), report, parts["versions"], probes
     )
-    contents = Contents(trained, certificate, parts["versions"], probes)
     _check_code(contents)
     return contents
 

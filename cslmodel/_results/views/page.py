@@ -6,7 +6,8 @@ import numpy as np
 
 from cslmodel._compiler.trained import Trained
 from cslmodel._display.markup import Markup, bullets, element, joined
-from cslmodel._display.page import aside, document, for_reader, section, table, terms
+from cslmodel._display.notes import fact_of
+from cslmodel._display.page import aside, document, section, table, terms
 from cslmodel._display.versions import versions, versions_text
 from cslmodel.bounds import Report
 from cslmodel.bounds._page import evidence, intervals, verdicts
@@ -83,7 +84,7 @@ def _training(trained: Trained) -> list[Markup]:
         rows.append(cells)
     if rows:
         parts.append(table(header, rows))
-    return [*parts, bullets(filter(None, map(for_reader, trained.notes)))]
+    return [*parts, bullets(filter(None, map(fact_of, trained.notes)))]
 
 
 def _prices(trained: Trained) -> list[Markup]:

@@ -7,6 +7,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from cslmodel._compiler.program import Program
+from cslmodel._display.notes import advised
 from cslmodel.backends._interface import Outcome, Run, asks_to_stop
 
 from .descent import RECENT, Descent
@@ -22,7 +23,7 @@ _SIGMOID_TRIES = 5
 _LOOSE, _LOOSE_TRIES = 0.08, 2
 _MISSED = (
     "No trees that boosting found meet the limits, in {rounds:,} rounds. They may be impossible for trees on these "
-    "features; otherwise try more leaves."
+    "features."
 )
 
 
@@ -102,7 +103,7 @@ class _Solver:
             prices[self._rows],
             history=self._history,
             notes=notes,
-            reasons=[_MISSED.format(rounds=len(descent.rounds))],
+            reasons=[advised(_MISSED.format(rounds=len(descent.rounds)), "otherwise try more leaves.", ";")],
         )
 
     def _round(self, descent: Descent) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cslmodel._atoms import ANYTHING, Interval
+from cslmodel._display.notes import advised
 from cslmodel._errors import DataError, ModelingError, suggestion
 from cslmodel._evaluation.evaluator import Summary
 from cslmodel._evaluation.rounded import RoundedSummary
@@ -76,9 +77,9 @@ class Range:
     def remedy(self) -> str:
         """What to pass, for a range that is open."""
         needed = "high" if math.isfinite(self.interval.low) else "(low, high)"
-        return (
-            f"{describe(self.value, 70)} has no known bound, and so no number of rows bounds its mean. "
-            f"Pass loss_bound={{{self.name!r}: {needed}}}, or clip it."
+        return advised(
+            f"{describe(self.value, 70)} has no known bound, and so no number of rows bounds its mean.",
+            f"Pass loss_bound={{{self.name!r}: {needed}}}, or clip it.",
         )
 
     def doubt(self, summary: Summary) -> bool:

@@ -13,6 +13,7 @@ from cslmodel._atoms import ANYTHING, Interval
 from cslmodel._atoms.arrays import Array, flat
 from cslmodel._compiler.analysis import population_facts
 from cslmodel._compiler.forms import combination
+from cslmodel._display.notes import advised
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._language import ops
@@ -123,8 +124,8 @@ class Reader:
 
     def statistic(self, place: Place, means: Sequence[Place]) -> Formula:
         """Read a statistic that is not a mean, of the values that these means average."""
-        self.hindrance = (
-            f"No bound is known on {describe(place.node, 70)} from the training rows. Use certify."
+        self.hindrance = advised(
+            f"No bound is known on {describe(place.node, 70)} from the training rows.", "Use certify."
         )
         return Within(ANYTHING)
 

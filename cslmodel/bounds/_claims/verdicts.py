@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import product
 
+from cslmodel._display.notes import advice, advised, sentences
 from cslmodel._language import ops
 from cslmodel._language.nodes import distributions, find
 from cslmodel._language.printing.text import describe
@@ -21,12 +22,12 @@ from .reading import Claim
 _FEW_EVENTS = 400
 ALWAYS = "The numbers are the probability that a row breaks it."
 ATTACK = "This is for the stated attack only; a stronger one may find worse."
-_WEAK_ATTACK = (
-    "It fails under the stated attack, but a stronger one may meet it. Raise the steps of worst_case."
+_WEAK_ATTACK = advised(
+    "It fails under the stated attack, but a stronger one may meet it.", "Raise the steps of worst_case."
 )
-NO_UNIT_ROWS = (
-    "One unit with very many rows could outweigh the rest. Declare the most that any unit of the population "
-    "has, with Distribution(unit=..., unit_rows=...)."
+NO_UNIT_ROWS = advised(
+    "One unit with very many rows could outweigh the rest.",
+    "Declare the most that any unit of the population has, with Distribution(unit=..., unit_rows=...).",
 )
 _GAME = "The adversary as trained only bounds a sup from below, so no number of rows shows that it holds."
 
@@ -109,7 +110,7 @@ def never_holds(claim: Claim) -> str | None:
     if claim.reader.is_game:
         return _GAME
     if claim.sense == "==" and claim.reader.means:
-        return "No number of rows proves an equality. Certify abs(left - right) <= a tolerance."
+        return advised("No number of rows proves an equality.", "Certify abs(left - right) <= a tolerance.")
     return None
 
 
@@ -119,11 +120,12 @@ def obstacle(claim: Claim, rule: Rule, level: float) -> str | None:
     if empty := [mean.scope for mean in formula.directions if mean.evidence.count == 0]:
         where = "" if not empty[0].keys else f" in the group {empty[0].group!r}"
         if empty[0].condition is None:
-            return (
-                f"There is no held-out row{where}. Supply some, or leave the group out with .given. "
-                "A categorical type's unused categories count as groups."
+            return sentences(
+                f"There is no held-out row{where}.",
+                advice("Supply some, or leave the group out with .given."),
+                "A categorical type's unused categories count as groups.",
             )
-        return f"No held-out row{where} has {describe(empty[0].condition, 70)}. Supply some."
+        return advised(f"No held-out row{where} has {describe(empty[0].condition, 70)}.", "Supply some.")
     if any(
         isinstance(mean.evidence, Ratio) and mean.evidence.most_rows == math.inf
         for mean in formula.directions
@@ -135,7 +137,9 @@ def obstacle(claim: Claim, rule: Rule, level: float) -> str | None:
         end, quantile = side * trend, mean.evidence
         if isinstance(quantile, OrderStatistic) and end and end * mean.bound(end, level, rule) == math.inf:
             fewest = math.ceil(math.log(level) / math.log(quantile.share if end > 0 else 1 - quantile.share))
-            return f"A bound on this quantile takes at least {fewest:,} independent draws. Supply more rows."
+            return advised(
+                f"A bound on this quantile takes at least {fewest:,} independent draws.", "Supply more rows."
+            )
     unbounded = [known for known in reader.ranges.values() if not known.interval.bounded]
     if (
         unbounded
@@ -145,7 +149,7 @@ def obstacle(claim: Claim, rule: Rule, level: float) -> str | None:
         return unbounded[0].remedy
     if math.isnan(formula.estimate):
         if any(len(reader.groups(each.args[0])) < 2 for each in find([reader.root], ops.AcrossGroups)):
-            return "There is only one group to compare. Supply rows of the others."
+            return advised("There is only one group to compare.", "Supply rows of the others.")
         return (
             "It divides by 0 on these rows, or applies a function to its means for which no bound is known."
         )
@@ -164,10 +168,13 @@ def _with_rows_needed(row: Row, claim: Claim, rule: Rule, levels: Levels) -> Row
     needed, words = rows_for(claim, growth)
     if room <= 0 <= margin or (needed is None and math.isfinite(outlook.width())):
         return replace(
-            row, note="The estimate is on the limit, so no number of rows would decide it. Leave a margin."
+            row,
+            note=advised(
+                "The estimate is on the limit, so no number of rows would decide it.", "Leave a margin."
+            ),
         )
     if needed is None:
-        return replace(row, note="These rows do not keep its denominator from 0. Supply more.")
+        return replace(row, note=advised("These rows do not keep its denominator from 0.", "Supply more."))
     note = (
         f"If the estimate is right, {words} would show that it {'holds' if margin >= 0 else 'is violated'}."
     )

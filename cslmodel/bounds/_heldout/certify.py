@@ -9,6 +9,7 @@ from cslmodel._compiler.judging import TOLERANCE
 from cslmodel._compiler.provenance import frozen_assumptions
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.notes import advised, sentences
 from cslmodel._errors import DataError, ModelingError, suggestion
 from cslmodel._evaluation.binding import Binding, Memory
 from cslmodel._evaluation.coverage import is_recorded, with_absent_groups
@@ -170,8 +171,10 @@ def certificate(
 
 def _as_always(row: Row) -> Row:
     if row.verdict == "violated" or not row.count:
-        return replace(row, note=f"{ALWAYS} {row.note}".strip())
-    return replace(row, note=f"{ALWAYS} No number of rows proves 0: certify P[...] <= a small limit.")
+        return replace(row, note=sentences(ALWAYS, row.note))
+    return replace(
+        row, note=advised(f"{ALWAYS} No number of rows proves 0.", "certify P[...] <= a small limit.", ":")
+    )
 
 
 def _circumstances(trained: Trained, claims: Sequence[Claim]) -> list[str]:

@@ -16,6 +16,7 @@ from cslmodel._compiler.provenance import units_of
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import as_table, digest
+from cslmodel._display.notes import advised
 from cslmodel._errors import listing
 from cslmodel._evaluation.binding import Binding
 from cslmodel._evaluation.evaluator import Evaluator
@@ -109,7 +110,9 @@ class RowLagrangian:
         )
         floor = self._floor("objective", self._objective)
         if floor == -math.inf:
-            self.obstacle = "The objective's loss has no known floor. Pass loss_bound=(low, high)."
+            self.obstacle = advised(
+                "The objective's loss has no known floor.", "Pass loss_bound=(low, high)."
+            )
         self._parts = [_Part(self._objective, np.ones(len(self._table)), floor)]
         self._domain: dict[str, Comparison] = {}
         unpriced = []

@@ -13,6 +13,7 @@ from cslmodel._atoms.facts import UNIT
 from cslmodel._compiler.provenance import columns_in, units_of
 from cslmodel._data import digest, share_rows
 from cslmodel._data.disclosure import FEWEST_ROWS
+from cslmodel._display.notes import advised
 from cslmodel._errors import DataError
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Evaluator, means_in
@@ -37,8 +38,8 @@ from .holdout import STREAM
 #: The exact bounds cost milliseconds for each group, or each pair. Among more groups the disc and the union serve.
 _MOST_EXACT_GROUPS = 100
 _APART = "estimated: No unit has rows in two of the groups that are compared, as none of these has."
-_AUC_IN_UNITS = (
-    "No bound is known on an AUC of rows that come in units. Certify a table with one row of each unit."
+_AUC_IN_UNITS = advised(
+    "No bound is known on an AUC of rows that come in units.", "Certify a table with one row of each unit."
 )
 
 

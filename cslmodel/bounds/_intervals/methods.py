@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cslmodel._display.notes import advised
+
 from .gaffke import SMALLEST_LEVEL, Floats
 
 if TYPE_CHECKING:
@@ -22,7 +24,11 @@ class Credit:
 CLOPPER_PEARSON = Credit("Clopper-Pearson")
 GAFFKE = Credit(
     "Gaffke",
-    "Gaffke's bound is proved in a 2026 preprint by Vlassis and Thomas; certify has method='hoeffding' too.",
+    advised(
+        "Gaffke's bound is proved in a 2026 preprint by Vlassis and Thomas.",
+        "certify has method='hoeffding' too.",
+        ";",
+    ),
 )
 
 

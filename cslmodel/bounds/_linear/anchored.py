@@ -13,6 +13,7 @@ from itertools import permutations
 import numpy as np
 
 from cslmodel._atoms import Interval
+from cslmodel._display.notes import advised
 from cslmodel._errors import DataError
 from cslmodel._evaluation.evaluator import Evaluator
 from cslmodel._evaluation.fitting import bind_trained
@@ -35,8 +36,11 @@ from .scores import Scored, reads_fitted_features, scored
 
 ANCHORED = Credit(
     "anchored PAC-Bayes",
-    "The anchored bounds compare the model with one trained on half of the rows, on the other half. They are this "
-    "project's own derivation, and are not peer reviewed. To sign off, certify held-out rows.",
+    advised(
+        "The anchored bounds compare the model with one trained on half of the rows, on the other half. They are this "
+        "project's own derivation, and are not peer reviewed.",
+        "To sign off, certify held-out rows.",
+    ),
 )
 #: A pair pays one KL where its groups would pay one each, but there are many more pairs than groups.
 _MOST_GROUPS_IN_PAIRS = 6

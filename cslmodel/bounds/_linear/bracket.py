@@ -21,6 +21,7 @@ from cslmodel._compiler.quotients import row_unit
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Table
+from cslmodel._display.notes import advised
 from cslmodel._errors import CslError, DataError
 from cslmodel._evaluation.evaluator import means_in
 from cslmodel._language import ops
@@ -90,15 +91,21 @@ def _refusal(trained: Trained) -> str | None:
     if reason := lagrangian.refusal(trained):
         return reason
     if trained.status != "optimal":
-        return "The training value is the dual's only at a proved optimum of the limits as written. Use optimality."
+        return advised(
+            "The training value is the dual's only at a proved optimum of the limits as written.",
+            "Use optimality.",
+        )
     statement, encoded = simplified(trained.statement), _encodings_by_model(trained.statement)
     if reads_fitted_features(statement.roots, trained.memory):
-        return (
-            "The rows decided the features, as with knots or pooled levels. Use optimality, on held-out rows."
+        return advised(
+            "The rows decided the features, as with knots or pooled levels.",
+            "Use optimality, on held-out rows.",
         )
     is_shifted = any(len(inputs) > 1 or not model.has_intercept for model, inputs in encoded.items())
     if is_shifted or _reads_weights(means_in([statement.objective]), encoded):
-        return "The loss depends on how the rows scaled the features. Use optimality, on held-out rows."
+        return advised(
+            "The loss depends on how the rows scaled the features.", "Use optimality, on held-out rows."
+        )
     return None
 
 
@@ -256,5 +263,7 @@ class _Bracket:
             return node(term.op, node(atoms.Multiply(), constant(is_unscaled), term.args[0]))
         facts = population_facts(self.trained.bind([term], {}), [term], fixed=False)
         if not math.isfinite(end := facts[term].range.low if weight > 0 else facts[term].range.high):
-            raise DataError("the objective has a term in the encoded weights with no floor. Use optimality.")
+            raise DataError(
+                advised("the objective has a term in the encoded weights with no floor.", "Use optimality.")
+            )
         return constant(end)

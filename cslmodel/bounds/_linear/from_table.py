@@ -10,6 +10,7 @@ import numpy as np
 from cslmodel._atoms import Interval
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Table
+from cslmodel._display.notes import advised
 from cslmodel._errors import CslWarning
 from cslmodel._language.models import owners
 from cslmodel._language.nodes import Node
@@ -53,7 +54,9 @@ class FromTable:
         self.refusals = {reader.name: "" for reader in needed if not reader.means}
         for reader, means in needed.items():
             if means and (reason := self._hindrance or refusal(reader, means)):
-                self.refusals[reader.name] = f"The table gives no tighter bound, as {reason}. {_INSTEAD}"
+                self.refusals[reader.name] = advised(
+                    f"The table gives no tighter bound, as {reason}.", _INSTEAD
+                )
             elif not all(each.interval.bounded for each in reader.ranges.values()):
                 self.refusals[reader.name] = "The anchored bound needs a loss_bound too."
 
@@ -89,7 +92,9 @@ class FromTable:
 
     def duality_gap(self, value: float, declared: Mapping[str, Interval], delta: float) -> Row:
         if self._hindrance:
-            return bracket.undetermined(f"The optimum cannot be bracketed, as {self._hindrance}. {_INSTEAD}")
+            return bracket.undetermined(
+                advised(f"The optimum cannot be bracketed, as {self._hindrance}.", _INSTEAD)
+            )
         with _quietly():
             return bracket.duality_gap(self._halves, value, declared, delta)
 

@@ -7,7 +7,8 @@ import math
 from typing import TYPE_CHECKING
 
 from cslmodel._display.markup import Markup, bullets, element
-from cslmodel._display.page import aside, counted, for_reader
+from cslmodel._display.notes import fact_of
+from cslmodel._display.page import aside, counted
 
 from .._display import label, number, overhang
 from . import evidence, intervals
@@ -81,7 +82,7 @@ def rows(report: Report, source: str) -> list[Markup]:
             parts.append(aside(f"The worst groups of {name} are shown. The others: {tally}."))
         if name in breakdowns:
             parts.append(evidence.breakdown(breakdowns[name]))
-    return [*parts, bullets(filter(None, map(for_reader, report.notes)))]
+    return [*parts, bullets(filter(None, map(fact_of, report.notes)))]
 
 
 def _certified_row(row: Row, axis: tuple[float, float], parts: Breakdown | None) -> Markup:
@@ -99,7 +100,7 @@ def _certified_row(row: Row, axis: tuple[float, float], parts: Breakdown | None)
         if row.count is None
         else f"From {counted(row.count, 'row')}{' in its smallest part' * bool(parts)}.",
         "The figures are for the left side less the right." if parts and parts.is_difference else "",
-        for_reader(row.note),
+        fact_of(row.note),
         overhang(row),
         ""
         if not row.rows_needed or f"{row.rows_needed:,}" in row.note

@@ -12,6 +12,7 @@ from cslmodel._compiler.analysis import lipschitz as lipschitz_of
 from cslmodel._compiler.analysis import population_facts
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.notes import advised, sentences
 from cslmodel._language.models import owners
 from cslmodel._language.printing.text import describe
 
@@ -51,7 +52,7 @@ class Gap:
         if reason := self._void(theorem):
             return replace(row, verdict="undetermined", note=reason)
         if self.lacks:
-            return replace(row, verdict="undetermined", note=" ".join(dict.fromkeys(self.lacks)))
+            return replace(row, verdict="undetermined", note=sentences(*dict.fromkeys(self.lacks)))
         epsilons = {
             mean: each.epsilon[theorem] for reader in self.readers for mean, each in reader.uniforms.items()
         }
@@ -133,7 +134,9 @@ class Gap:
             self.assumptions.append("derived: nu = 0, as the optimum is taken over linear models alone.")
             return 0.0
         if nu is None:
-            self.lacks.append("How closely the models approximate any function cannot be estimated. Pass nu.")
+            self.lacks.append(
+                advised("How closely the models approximate any function cannot be estimated.", "Pass nu.")
+            )
             return math.inf
         self.assumptions.append(f"declared: nu = {nu:g}.")
         if nu == 0:
@@ -146,7 +149,9 @@ class Gap:
             value = uniform.node.args[0]
             found = lipschitz_of(value, reader.facts) if declared is None else declared
             if math.isinf(found):
-                self.lacks.append(f"{describe(value, 70)} has no known Lipschitz constant. Pass lipschitz.")
+                self.lacks.append(
+                    advised(f"{describe(value, 70)} has no known Lipschitz constant.", "Pass lipschitz.")
+                )
             elif declared is None:
                 self.assumptions.append(
                     f"derived: {describe(value, 70)} is {found:.4g}-Lipschitz in the scores."

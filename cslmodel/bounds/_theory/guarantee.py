@@ -10,6 +10,7 @@ import numpy as np
 
 from cslmodel._compiler.provenance import frozen_assumptions
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.notes import advised, sentences
 from cslmodel._errors import ModelingError
 from cslmodel._evaluation.evaluator import Summary, means_in
 from cslmodel._language.constraints import Comparison
@@ -31,9 +32,12 @@ _ASSUMED = (
     "declared: The training rows are independent draws from the population that the model will meet.",
     "declared: The model class and the losses were chosen without looking at them.",
 )
-_VACUOUS = "A vacuous bound is true, and of no use. For a tight one, call certify on held-out rows."
-_WITH_THE_TABLE = (
-    "A linear model has far tighter bounds from the same rows. Pass the training table, as in bounds(train)."
+_VACUOUS = advised(
+    "A vacuous bound is true, and of no use.", "For a tight one, call certify on held-out rows."
+)
+_WITH_THE_TABLE = advised(
+    "A linear model has far tighter bounds from the same rows.",
+    "Pass the training table, as in bounds(train).",
 )
 
 
@@ -77,7 +81,7 @@ def guarantee(
     readings = read(subjects, count_means(trained.standings))
     readers = {reader for reader, _ in readings}
     gap = Gap(trained, readings, nu, lipschitz, lambda_norm)
-    rows, notes = [*map(gap.row, THEOREMS)], []
+    rows, notes = [*map(gap.row, THEOREMS)], list[str]()
     if tables is None:
         rows += [by_the_theorem(*each) for each in readings[1:]]
         notes += [_WITH_THE_TABLE] * (is_linear(trained) and bool(trained.rows) and not trained.sampled)
@@ -94,7 +98,7 @@ def guarantee(
                 rows.append(by_the_anchor(halves, reader, claim, delta / shares if claim.sense else delta))
             else:
                 row = by_the_theorem(*(next(by_theorem) if claim.sense else (reader, claim)))
-                rows.append(replace(row, note=f"{row.note} {reason}".strip()))
+                rows.append(replace(row, note=sentences(row.note, reason)))
         rows.append(halves.duality_gap(readings[0][1].formula.estimate, declared, delta))
         notes += [ANCHORED.note] * halves.has_bounded
     notes += [_VACUOUS] * any(row.vacuous for row in rows)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from cslmodel._atoms import Interval
+from cslmodel._display.notes import advised, sentences
 from cslmodel._errors import CslError
 
 from .._claims.formulas import Rule, Within, edge
@@ -15,7 +16,7 @@ from .._report import BECAUSE, Row
 from .uniform import HYPERGEOMETRIC, PASS_THE_TABLE, UniformReader
 
 _RULE = Rule(lambda *_: False)
-_WITHHELD = f"The saved file withholds a mean that would give a few rows away. {PASS_THE_TABLE}"
+_WITHHELD = advised("The saved file withholds a mean that would give a few rows away.", PASS_THE_TABLE)
 #: A bound on rates that is this far from its estimate is of no use, whatever the limit is.
 _WIDEST_FOR_RATES = 0.25
 
@@ -26,9 +27,8 @@ def by_the_theorem(reader: UniformReader, claim: Claim) -> Row:
     lacks = [*reader.lacks, *([_WITHHELD] if reader.is_withheld(formula) else [])]
     lacks = [reader.hindrance] if reader.hindrance else lacks
     if lacks or math.isnan(row.estimate):
-        return _unless_broken(
-            reader, replace(row, note=" ".join(dict.fromkeys(lacks)) or "No bound is known. Use certify.")
-        )
+        note = sentences(*dict.fromkeys(lacks)) or advised("No bound is known.", "Use certify.")
+        return _unless_broken(reader, replace(row, note=note))
     credits = {mean.credit for mean in formula.directions}
     if credits:  # the means' bounds hold together, so no way of combining them is named
         row = replace(row, method=", ".join(sorted(credit.name for credit in credits)))
@@ -42,7 +42,7 @@ def by_the_anchor(halves: FromTable, reader: UniformReader, claim: Claim, level:
     try:
         bounds = halves.bounds(reader, claim, level)
     except CslError as error:
-        note = f"Half of the rows gave no model to compare with. Use certify.{BECAUSE}{error}"
+        note = advised("Half of the rows gave no model to compare with.", f"Use certify.{BECAUSE}{error}")
         return _unless_broken(reader, replace(row, method="none", note=note, assumptions=()))
     return _judged(reader, claim, row, bounds, is_of_rates=all(mean.args[0].event for mean in reader.means))
 

@@ -10,6 +10,7 @@ import numpy as np
 from cslmodel._atoms import ANYTHING, Divide, Interval, Multiply
 from cslmodel._atoms.facts import times
 from cslmodel._compiler.trained import Trained
+from cslmodel._display.notes import advised
 from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Summary, means_in
 from cslmodel._evaluation.rounded import RoundedSummary
@@ -169,29 +170,28 @@ class UniformReader(Reader):
         value, condition, _ = mean_parts(mean)
         known, summary, trained = self.ranges[mean], self.setting.statistics[mean], self.setting.trained
         if known.doubt(summary):
-            self.lacks.append(
+            self._lack(
                 f"The saved file rounds the extremes of {describe(value, 70)}, and so cannot show that they are "
-                f"within loss_bound. {PASS_THE_TABLE}"
+                "within loss_bound.",
+                PASS_THE_TABLE,
             )
         if value.distribution in trained.sampled:
-            self.lacks.append(
-                "A sampler's rows can depend on the model, which voids the theorem. Use certify."
-            )
+            self._lack("A sampler's rows can depend on the model, which voids the theorem.")
             return None
         if reason := dependence(trained, str(value.distribution)):
-            self.lacks.append(f"The theorem needs independent rows. {reason} Use certify.")
+            self._lack(f"The theorem needs independent rows. {reason}")
             return None
         if condition is not None and not condition.static:
-            self.lacks.append("The theorem does not cover a condition that the model decides. Use certify.")
+            self._lack("The theorem does not cover a condition that the model decides.")
             return None
         if not known.interval.bounded:
             self.lacks.append(known.remedy)
         if self.setting.d_vc is not None:
             dimension, assumption = self.setting.d_vc, f"declared: d_vc = {self.setting.d_vc:,g}."
         elif math.isinf(freedom := freedom_of_features(mean, trained.memory)):
-            self.lacks.append(
+            self._lack(
                 "The rows decided the features, as with a bandwidth or pooled levels, so the class of models "
-                "was not fixed beforehand. Use certify."
+                "was not fixed beforehand."
             )
             return None
         elif found := self._capacity(value, int(summary.count.max()), freedom):
@@ -199,7 +199,7 @@ class UniformReader(Reader):
             subject = describe(value, 70) if found.covers_loss else "the scores alone, already vacuous"
             assumption = f"derived: d_vc = {dimension:,} for {subject}."
         else:
-            self.lacks.append(f"No bound is known on the VC dimension of {describe(value, 70)}. Pass d_vc.")
+            self._lack(f"No bound is known on the VC dimension of {describe(value, 70)}.", "Pass d_vc.")
             return None
         self.assumptions = tuple(
             dict.fromkeys([*self.assumptions, *[NO_OTHER_LEVEL] * bool(encodings([value])), assumption])
@@ -210,6 +210,9 @@ class UniformReader(Reader):
         if is_derived and (parameters := halfspace_parameters(value, self.facts, self.binding)):
             self._halfspaces[mean] = parameters
         return dimension if known.interval.bounded else None
+
+    def _lack(self, fact: str, remedy: str = "Use certify.") -> None:
+        self.lacks.append(advised(fact, remedy))
 
     def _capacity(self, value: Node, count: int, freedom: float) -> Capacity | None:
         found = capacity(value, self.facts, self.binding.parameters, freedom)
