@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Array
 from .base import Atom
-from .facts import Curvature, Facts, Interval, times
+from .facts import Curvature, Facts, Interval, Shape, times
 
 
 class _Additive(Atom):
@@ -117,6 +117,9 @@ class Power(Atom):
 
     def value(self, x: Array) -> Array:
         return x**self.exponent
+
+    def baseline(self, labels: Array, shape: Shape) -> float | None:
+        return float(labels.var()) if self.exponent == 2 else None
 
     def derivatives(self, x: Array) -> tuple[Array, Array, Array]:
         p = self.exponent

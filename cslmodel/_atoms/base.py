@@ -119,6 +119,10 @@ class Atom(Op):
         """Mark the labels that lie outside the domain, and say how to mend them."""
         raise NotImplementedError
 
+    def baseline(self, labels: Array, shape: Shape) -> float | None:
+        """As a loss, its least mean over constant predictions of this shape. A model that is no better is warned of."""
+        return None
+
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         return self.bend
 

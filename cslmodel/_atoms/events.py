@@ -54,6 +54,9 @@ class Not(_Event):
     def value(self, a: Array) -> Array:
         return 1 - a
 
+    def baseline(self, labels: Array, shape: Shape) -> float:
+        return float(1 - class_shares(labels, shape).max())
+
 
 class And(_Event):
     name, text, precedence = "and", "{0} & {1}", 4
@@ -75,6 +78,9 @@ class Xor(_Event):
 
     def value(self, a: Array, b: Array) -> Array:
         return a + b - 2 * a * b
+
+    def baseline(self, labels: Array, shape: Shape) -> float:
+        return float(1 - class_shares(labels, shape).max())
 
 
 class Where(Atom):
@@ -116,6 +122,13 @@ class Argmax(Atom):
 
     def range(self, facts: Sequence[Facts]) -> Interval:
         return Interval(0, facts[0].shape[-1] - 1)
+
+
+def class_shares(labels: Array, shape: Shape) -> Array:
+    """The share of the rows in each class, of which a single score has two."""
+    if shape:
+        return np.bincount(labels.astype(int)) / len(labels)
+    return np.array([labels.mean(), 1 - labels.mean()])
 
 
 def wrong_classes(labels: Array, scores: Shape) -> tuple[Array, str]:

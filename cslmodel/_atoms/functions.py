@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Array, mirrored, namespace, sigmoid, softplus
 from .base import Atom
-from .facts import Curvature, Facts, Interval
+from .facts import Curvature, Facts, Interval, Shape
 
 
 class _Increasing(Atom):
@@ -176,6 +176,9 @@ class Abs(_Even):
 
     def value(self, x: Array) -> Array:
         return abs(x)
+
+    def baseline(self, labels: Array, shape: Shape) -> float:
+        return float(np.abs(labels - np.median(labels)).mean())
 
 
 @dataclass(frozen=True)

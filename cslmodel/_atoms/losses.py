@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Array, aligned, flat, log_softmax, namespace, one_hot, picked, softplus, unless_nan
 from .base import Atom, ShapeError
-from .events import IGNORED, check_steps, wrong_classes
+from .events import IGNORED, check_steps, class_shares, wrong_classes
 from .facts import Curvature, Facts, Interval, Shape, times
 
 _BINARY = "A binary label is an event, or 0 or 1. Write a comparison, such as D[column] == 1."
@@ -48,6 +48,10 @@ class CrossEntropy(_Classification):
             super().check([score, () if label == score else label])
         else:
             check_steps(score, label)
+
+    def baseline(self, labels: Array, shape: Shape) -> float:
+        shares = class_shares(labels, shape)
+        return float(-(shares[shares > 0] * np.log(shares[shares > 0])).sum())
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:
         # The convex backends have no form for a sequence.
@@ -124,6 +128,9 @@ class Hinge(_Classification):
     """The hinge loss, in Crammer and Singer's form for several classes."""
 
     name, ranks = "hinge_loss", True
+
+    def baseline(self, labels: Array, shape: Shape) -> float:
+        return min(2 * float(1 - class_shares(labels, shape).max()), 1)
 
     def wrong_labels(self, labels: Array, shapes: Sequence[Shape]) -> tuple[Array, str]:
         return wrong_classes(labels, shapes[0]) if shapes[0] else ((labels != 0) & (labels != 1), _BINARY)

@@ -127,26 +127,20 @@ def _common_share(score: Node, evaluator: Evaluator) -> float:
 
 def _best_constant(loss: Node, binding: Binding) -> tuple[Node, float] | None:
     """The prediction in a familiar loss, and the least mean of the loss over constant predictions."""
-    op = loss.op
-    residual = op == atoms.Power(2) or isinstance(op, atoms.Abs)
-    wrong_class = isinstance(op, atoms.Not) and isinstance(loss.args[0].op, atoms.Top)
-    if (residual and isinstance(loss.args[0].op, atoms.Subtract)) or wrong_class:
-        pair = loss.args[0].args
-    elif isinstance(op, atoms.CrossEntropy | atoms.Hinge | atoms.Xor):
-        pair = loss.args
+    op, pair = loss.op, loss.args
+    if len(pair) == 1:  # a distance of a residual, or the opposite of a right decision
+        inner = pair[0].op
+        is_loss = (
+            isinstance(inner, atoms.Subtract) if op.distance else op.event and inner.event and inner.loss
+        )
+        pair = pair[0].args
     else:
+        is_loss = op.loss or op.distance
+    if not (is_loss and isinstance(op, atoms.Atom) and len(pair) == 2):
         return None
     score, label = sorted(pair, key=lambda each: each.static)
     per_row = score.distribution and label.distribution
     if not (per_row and score.trainable and label.static) or binding.shapes[label] or binding.shapes[loss]:
         return None
-    y = floats(binding.static(label))
-    if residual:
-        return score, float(y.var() if isinstance(op, atoms.Power) else np.abs(y - np.median(y)).mean())
-    shares = (
-        np.bincount(y.astype(int)) / len(y) if binding.shapes[score] else np.array([y.mean(), 1 - y.mean()])
-    )
-    if isinstance(op, atoms.CrossEntropy):
-        return score, float(-(shares[shares > 0] * np.log(shares[shares > 0])).sum())
-    error = float(1 - shares.max())
-    return score, min(2 * error, 1) if isinstance(op, atoms.Hinge) else error
+    least = op.baseline(floats(binding.static(label)), binding.shapes[score])
+    return None if least is None else (score, least)
