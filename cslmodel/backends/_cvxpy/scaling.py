@@ -19,8 +19,6 @@ from cslmodel._models.parameters import Parameters
 _SAMPLE_ROWS = 2000
 #: The most that a unit shrinks from one solve to the next, since the optimum may be exactly 0.
 _SHRINK = 1e-4
-#: A column whose mean is this share of its size is centred, unless the rest is under `_ROUNDING` of it.
-_OFFSET, _ROUNDING = 0.99, 1e-12
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def typical(value: Value) -> float:
 
 
 def _steps(program: Program, judgement: Judgement) -> dict[str, float]:
-    """A model's output should be able to reach its target and its limits, and a variable the rest of its row."""
+    """Size each step so that an output can reach its target and its limits."""
     steps: dict[str, float] = {}
 
     def reach(name: str, size: float) -> None:
@@ -88,12 +86,6 @@ def _steps(program: Program, judgement: Judgement) -> dict[str, float]:
                     typical(program.binding.inputs([target], slice(_SAMPLE_ROWS))[0]),
                 )
     columns = abs(program.rows.matrix).tocsc()
-    for term in program.terms:
-        if isinstance(term.node.op, ops.Parameter):
-            entries = columns[:, term.span].tocoo()
-            ratios = judgement.magnitudes[entries.row] / entries.data
-            # The nearest limit, since a far one may be only a guard.
-            reach(term.node.op.variable.name, ratios[ratios > 0].min() if ratios.any() else 0)
     for average in program.averages:
         models = owners([average.node])
         if len(models) == 1 and program.facts[average.node].curvature.affine:
@@ -103,19 +95,13 @@ def _steps(program: Program, judgement: Judgement) -> dict[str, float]:
     return steps
 
 
-def column_moments(program: Program, name: str, width: int) -> tuple[Array, Array]:
-    """What to subtract from each input of a linear model, and to divide it by, to make it of unit size."""
+def column_sizes(program: Program, name: str, width: int) -> Array:
+    """What to divide each input of a linear model by, to make it of unit size."""
     calls = [each for each in walk(program.statement.roots) if isinstance(each.op, ops.Call)]
     source = next((each.args[0] for each in calls if owners([each])[-1].name == name), None)
     if source is None or (isinstance(source.op, ops.Features) and source.op.encoding.standardize):
-        return np.zeros(width), np.ones(width)
+        return np.ones(width)
     x = program.binding.static(source)
     x = x.sparse() if isinstance(x, Design) else flat(floats(x))
-    mean, size = x.mean(0), np.sqrt((x * x).mean(0))
-    # Centring fills a column in, so it is kept for those that are mostly offset.
-    offset = np.flatnonzero(abs(mean) > _OFFSET * size)
-    shift, scale = np.zeros(width), np.where(size > 0, size, 1)
-    deviation = (x[:, offset] if isinstance(x, np.ndarray) else x[:, offset].toarray()).std(0)
-    varying = deviation > _ROUNDING * size[offset]
-    shift[offset[varying]], scale[offset[varying]] = mean[offset[varying]], deviation[varying]
-    return shift, scale
+    size = np.sqrt((x * x).mean(0))
+    return np.where(size > 0, size, 1)

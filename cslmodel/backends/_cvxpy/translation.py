@@ -23,7 +23,7 @@ from cslmodel._models.parameters import Parameters, arrays_of, with_arrays, zero
 from cslmodel._models.protocol import Fitted
 
 from .matrices import Expression, spread_out, total
-from .scaling import Frame, column_moments, typical
+from .scaling import Frame, column_sizes, typical
 from .sums import OfSum
 
 #: A logistic loss below this is as good as 0.
@@ -229,13 +229,12 @@ class Translation:
             self._variables[name] = [cp.Variable((1, centre.size))]
             return centre.reshape(1, -1) + step * self._variables[name][0], None
         weights, *intercept = (each.T for each in centre.arrays())
-        shift, scale = column_moments(self.program, name, len(weights))
+        scale = column_sizes(self.program, name, len(weights))
         free = self._variables[name] = [
             cp.Variable(np.atleast_2d(each).shape) for each in (weights, *intercept)
         ]
-        scale = scale if intercept else np.hypot(shift, scale)
         move = cp.multiply(np.broadcast_to(step / scale[:, None], weights.shape), free[0])
-        return weights + move, intercept[0][None] + step * free[1] - shift[None] @ move if intercept else None
+        return weights + move, intercept[0][None] + step * free[1] if intercept else None
 
     def _mean(self, average: Average) -> Expression:
         value, members, counts = average.value, average.members, average.counts
