@@ -214,14 +214,17 @@ def _measurements(table: Table, cells: dict[Name, int], hashes: Array) -> int:
     return sum(len(np.unique(cell.codes)) >= fewest for cell in _cells(table, floats, rows))
 
 
-def _numbers_the_rows(table: Table, name: Name) -> bool:
-    """Whether every row has a whole number or a text of its own, as copies that were numbered afresh do."""
+def _scalars(table: Table, name: Name) -> Array | None:
+    """Each row's number or the code of its level, if the column has one for a row."""
     column = table.column(name)
     if isinstance(column, Levels):
-        values = table.select(column.codes)
-    elif isinstance(column, Numbers) and column.values.ndim == 1:
-        values = table.unchecked(name)
-    else:
+        return table.select(column.codes)
+    return table.unchecked(name) if isinstance(column, Numbers) and column.values.ndim == 1 else None
+
+
+def _numbers_the_rows(table: Table, name: Name) -> bool:
+    """Whether every row has a whole number or a text of its own, as copies that were numbered afresh do."""
+    if (values := _scalars(table, name)) is None:
         return False
     head = values[:_SAMPLE]
     if np.any(head != np.round(head)) or len(np.unique(head)) < len(head):
@@ -231,12 +234,7 @@ def _numbers_the_rows(table: Table, name: Name) -> bool:
 
 def _is_dealt(table: Table, name: Name) -> bool:
     """Whether a column is spread evenly over a few values, or over [0, 1], as random labels of rows are."""
-    column, table = table.column(name), table.take(spread(len(table), HANDFUL * _SAMPLE))
-    if isinstance(column, Levels):
-        values = table.select(column.codes)
-    elif isinstance(column, Numbers) and column.values.ndim == 1:
-        values = table.unchecked(name)
-    else:
+    if (values := _scalars(table.take(spread(len(table), HANDFUL * _SAMPLE)), name)) is None:
         return False
     if values.dtype.kind == "f" and 0 <= values.min() < values.max() <= 1:
         values = np.floor(values * HANDFUL)

@@ -10,6 +10,7 @@ import numpy as np
 from cslmodel._atoms import Log
 from cslmodel._atoms.arrays import Array, aligned, flat
 from cslmodel._data import Table
+from cslmodel._data.disclosure import outward
 from cslmodel._errors import DataError
 from cslmodel._language import ops
 from cslmodel._language.conditions import row_operands
@@ -37,6 +38,20 @@ class Summary:
     size: Array
     #: The least and the most that it averaged, in any group.
     extremes: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedSummary(Summary):
+    """A saved summary, whose extremes are rounded outward, or infinite if withheld. A withheld mean is NaN."""
+
+    @property
+    def reached(self) -> tuple[float, float]:
+        """Some row was at most the first figure, and some row at least the second."""
+        least, most = (
+            outward(math.nextafter(end, inward * math.inf), inward) if math.isfinite(end) else math.nan
+            for end, inward in zip(self.extremes, (1, -1), strict=True)
+        )
+        return least, most
 
 
 def means_in(roots: Sequence[Node]) -> list[Node]:

@@ -12,8 +12,7 @@ from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data.disclosure import FEWEST_ROWS, coarse, outward
 from cslmodel._display.notes import rewritten, sentences
-from cslmodel._evaluation.evaluator import Summary, means_in
-from cslmodel._evaluation.rounded import RoundedSummary
+from cslmodel._evaluation.evaluator import RoundedSummary, Summary, means_in
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import Node

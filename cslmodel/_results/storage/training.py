@@ -34,9 +34,8 @@ from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data import ENCODER, FINGERPRINT
 from cslmodel._evaluation.binding import Memory
 from cslmodel._evaluation.census import CENSUS
-from cslmodel._evaluation.evaluator import Summary
+from cslmodel._evaluation.evaluator import RoundedSummary, Summary
 from cslmodel._evaluation.inputs import first_inputs
-from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
 from cslmodel._language.constraints import Comparison, Statement
 from cslmodel._language.nodes import Node, walk

@@ -9,7 +9,7 @@ import numpy as np
 from cslmodel._compiler.trained import Standing, Trained
 from cslmodel._data.disclosure import FEWEST_ROWS
 from cslmodel._display.page import counted
-from cslmodel._evaluation.rounded import RoundedSummary
+from cslmodel._evaluation.evaluator import RoundedSummary
 from cslmodel._language.constraints import Comparison
 from cslmodel.bounds._display import group_text, number
 from cslmodel.bounds._page.evidence import WITHHELD

@@ -8,8 +8,7 @@ from typing import Any
 from cslmodel._atoms import ANYTHING, Interval
 from cslmodel._display.notes import advised
 from cslmodel._errors import DataError, ModelingError, suggestion
-from cslmodel._evaluation.evaluator import Summary
-from cslmodel._evaluation.rounded import RoundedSummary
+from cslmodel._evaluation.evaluator import RoundedSummary, Summary
 from cslmodel._language.nodes import Node
 from cslmodel._language.printing.text import describe
 

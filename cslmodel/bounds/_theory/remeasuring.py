@@ -9,9 +9,8 @@ from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
 from cslmodel._data import Table
 from cslmodel._errors import DataError
-from cslmodel._evaluation.evaluator import Evaluator, Summary, means_in
+from cslmodel._evaluation.evaluator import Evaluator, RoundedSummary, Summary, means_in
 from cslmodel._evaluation.fitting import tables_for
-from cslmodel._evaluation.rounded import RoundedSummary
 from cslmodel._language import ops
 from cslmodel._language.nodes import find
 

@@ -12,8 +12,7 @@ from cslmodel._atoms.facts import times
 from cslmodel._compiler.trained import Trained
 from cslmodel._display.notes import advised
 from cslmodel._evaluation.binding import Binding, Group
-from cslmodel._evaluation.evaluator import Summary, means_in
-from cslmodel._evaluation.rounded import RoundedSummary
+from cslmodel._evaluation.evaluator import RoundedSummary, Summary, means_in
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.distributions import declarations
 from cslmodel._language.nodes import Node, encodings, find, mean_parts
