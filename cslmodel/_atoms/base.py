@@ -120,7 +120,7 @@ class Atom(Op):
         raise NotImplementedError
 
     def baseline(self, labels: Array, shape: Shape) -> float | None:
-        """As a loss, its least mean over constant predictions of this shape. A model that is no better is warned of."""
+        """The least mean of this loss over constant predictions of this shape, if it is known."""
         return None
 
     def own_curvature(self, facts: Sequence[Facts]) -> Curvature:

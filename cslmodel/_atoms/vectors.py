@@ -96,7 +96,7 @@ class LargestEntry(Largest):
 
 
 class SmallestEntry(_Reduction):
-    """Simplification writes the smallest entry as -maximum(-x)."""
+    """The smallest entry, which simplification writes as -maximum(-x)."""
 
     name, formula = "minimum", "min({0})"
 

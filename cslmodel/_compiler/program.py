@@ -133,7 +133,7 @@ class Program:
 
     @cached_property
     def facts(self) -> Mapping[Node, Facts]:
-        """Of every node that training evaluates, on the training rows."""
+        """The facts of every node that training evaluates, on the training rows."""
         return observed_facts(self.binding, self.statement.roots)
 
     @cached_property

@@ -33,7 +33,7 @@ def terms(pairs: Iterable[tuple[str, str]]) -> Markup:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str | None = None) -> Markup:
-    """On a narrow screen each row becomes a list, unless the table is of the kind "slim"."""
+    """Make a table. On a narrow screen each row becomes a list, unless the table is of the kind "slim"."""
     body = (
         element(
             "tr", *(element("td", cell, data_label=title) for cell, title in zip(row, header, strict=True))

@@ -39,7 +39,7 @@ def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], widest: int
 
 
 def _width(text: str) -> int:
-    """In a terminal, East Asian letters take two cells, and combining marks none."""
+    """Count the cells of a terminal, of which East Asian letters take two and combining marks none."""
     return sum(
         0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
         for letter in text

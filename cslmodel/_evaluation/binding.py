@@ -65,7 +65,7 @@ class Memory:
         return found
 
     def columns_read(self, roots: Sequence[Node]) -> dict[str, dict[ops.Name, None]]:
-        """By distribution, in order."""
+        """List the columns that the roots read, by distribution and in order."""
         read: dict[str, dict[ops.Name, None]] = {}
         for op in (each.op for each in walk(roots)):
             if isinstance(op, ops.Column):

@@ -151,7 +151,7 @@ class Evaluator:
     def _stream(
         self, table: Table, nodes: Sequence[Node], parts: Sequence[Rows], whole: Mapping[Node, Array]
     ) -> Iterator[tuple[Rows, list[Array]]]:
-        """`whole` has some nodes' values in every row."""
+        """Evaluate the nodes a chunk of rows at a time. `whole` has some nodes' values in every row."""
         binding = self.binding
         inputs = static_inputs(nodes, whole, binding.streamed(nodes))
         reached = walk(nodes, lambda each: operands(each) if each.distribution and not each.static else ())

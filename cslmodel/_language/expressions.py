@@ -296,7 +296,7 @@ def _not_a_number(function: str) -> ModelingError:
 
 
 def _is_rate(of: Node) -> bool:
-    """It is a rate, or a gap between rates."""
+    """Whether the node is a rate, or a gap between rates."""
     inner = of.args[0] if isinstance(of.op, ops.AcrossGroups | atoms.Abs) else of
     parts = inner.args if isinstance(inner.op, atoms.Subtract) else (inner,)
     return all(isinstance(part.op, ops.Mean) and part.args[0].event for part in parts)

@@ -42,7 +42,7 @@ def miss(name: str, comparison: Comparison, standing: Standing) -> str:
 
 
 def cautions(statement: Statement, evaluator: Evaluator, standings: Mapping[str, Standing]) -> list[str]:
-    """The evaluator has summarised every mean of the statement."""
+    """List the warnings that a solution deserves. The evaluator must have summarised every mean of the statement."""
     found = [
         _few_rows(statement, evaluator, standings),
         like_a_constant(statement, evaluator),

@@ -220,7 +220,7 @@ class _Search:
         ), max(shares)
 
     def _rounded(self, trial: _Trial) -> Iterator[Array]:
-        """Limits that leave no room can still be met exactly by round numbers, and most of all by 0."""
+        """Round the parameters, since round numbers, and most of all 0, can meet limits that leave no room."""
         if trial.short and len(trial.point) and np.isfinite(trial.point).all():
             for size in (np.abs(trial.point).max(), 1.0):
                 grid = 2.0 ** (math.frexp(size)[1] - _BITS)

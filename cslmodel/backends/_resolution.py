@@ -62,7 +62,7 @@ def _nudged(value: Array | Fitted, columns: Columns, direction: Array) -> Iterat
 
 
 def _is_held(program: Program, outcome: Outcome, at: Judgement, there: Judgement) -> bool:
-    """Only terms of the parameters alone count, since the rounding of a loss would pass for a rise."""
+    """Whether a term resists the move. Only those of the parameters alone count: a loss's rounding would pass."""
     change = np.zeros(program.size)
     for term in program.terms:
         if not term.averages:

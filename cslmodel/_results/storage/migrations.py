@@ -11,8 +11,9 @@ _STATISTICS_OF_FORMAT_1 = listed(
 
 
 def from_format_1(document: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 declared nothing about how rows are drawn, and did not look for rows that repeat.
+    """Fill in the fields that a document of format 1 lacks.
 
+    That format declared nothing about how rows are drawn, and did not look for rows that repeat.
     It withheld nothing, and so did not know which levels are common. It did not probe the user's code.
     Only its note marked a certified row as being against an attack.
     """

@@ -24,7 +24,7 @@ _UNTESTED = (
 def page(
     trained: Trained, certificate: Report | None, *, stored: bool, trained_with: Mapping[str, str]
 ) -> str:
-    """`stored` says that the certificate came with the solution, and was not computed for this page."""
+    """Write a solution's page. `stored` says that the certificate came with it, and was not computed for the page."""
     trained = redacted(trained)
     certificate = None if certificate is None else redacted_certificate(certificate, trained)
     source = f"the rows {'set aside when the model was solved for' if stored else 'given for this page'}"

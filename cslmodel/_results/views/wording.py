@@ -66,7 +66,7 @@ def limit_text(sense: str, standing: Standing) -> str:
 
 
 def met_text(sense: str, standing: Standing) -> str:
-    """It names the tolerance wherever the constraint is met only thanks to it."""
+    """Say whether a constraint is met, and name the tolerance where it is met only thanks to that."""
     if not standing.met:
         return "VIOLATED"
     rounding = 8 * np.finfo(float).eps * (abs(standing.left) + abs(standing.right))

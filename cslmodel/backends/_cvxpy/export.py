@@ -41,7 +41,7 @@ def exported(program: Program) -> cp.Problem:
 
 
 class _Unscaled(Translation):
-    """Every unit is 1, and nothing is relaxed, as no judge will see the answer."""
+    """A translation in which every unit is 1, and nothing is relaxed, as no judge will see the answer."""
 
     def _unit(self, of: Node, rows: Array | None) -> float:
         return 1.0

@@ -117,7 +117,7 @@ class _Search:
         )
 
     def is_optimal(self, found: _Answer, attempt: Attempt) -> bool:
-        """Newton shares nothing with CVXPY's translation, so it can refute a proof as well as supply one."""
+        """Whether the answer is optimal. Newton shares no translation with CVXPY, so can refute or supply a proof."""
         program, is_proved = self._program, found.outcome.proved
         other = None if is_proved and not (program.averages or program.per_row) else self._newton
         if attempt.solver != cp.CLARABEL and not (other and other.outcome.proved):

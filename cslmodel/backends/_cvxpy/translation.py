@@ -68,7 +68,7 @@ class Translation:
         return found
 
     def build(self, root: Node, rows: Array | None = None) -> Expression:
-        """`root` on these rows of its table; on all of them by default."""
+        """Build `root` on these rows of its table; on all of them by default."""
         built = self._built.setdefault(None if rows is None or not root.distribution else rows.tobytes(), {})
         for each in walk([root], lambda other: () if other in built else self._children(other)):
             if each not in built:
@@ -173,7 +173,7 @@ class Translation:
         )
 
     def _logistic(self, of: Node, args: list[Expression], rows: Array | None) -> Expression:
-        """Exponential cones stall far out on their flat side, which is where separable rows end up.
+        """Build a logistic loss, with no cone for rows far out on its flat side, where cones stall.
 
         Rows that are there at the frame's centre get the asymptote. That is a relaxation, so its optimum is the
         true one whenever the exact evaluation agrees with it.

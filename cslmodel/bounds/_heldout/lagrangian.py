@@ -146,7 +146,7 @@ class RowLagrangian:
             yield spare * floor + offset + self._minimum(statement, table) if floor > -math.inf else floor
 
     def _priced(self, name: str, comparison: Comparison) -> _Part | None:
-        """A constraint E[h given A] <= 0 is exactly E[1_A h] <= 0, so its multiplier may be scaled at will."""
+        """Price a constraint. E[h given A] <= 0 is exactly E[1_A h] <= 0, so its multiplier may be scaled at will."""
         form = None if comparison.per_row else _as_sum(self._trained, comparison.excess)
         if form is None or form.others or distributions(form.means) != [self._distribution]:
             return None

@@ -123,6 +123,6 @@ class FromTable:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Half of the rows lack some levels, and noise takes scores to extremes. The bounds allow for both."""
+    """Silence the warnings of levels that a half lacks and of scores at extremes. The bounds allow for both."""
     with warnings.catch_warnings(action="ignore", category=CslWarning), np.errstate(all="ignore"):
         yield

@@ -320,7 +320,7 @@ def _left_product(weights: Array, values: Array) -> Array:
 
 
 def _row_product(weights: Array, values: Array) -> Array:
-    """Reading the matrix is all of the cost, so a mean over a small group reads only its own rows."""
+    """Multiply by the rows' weights. Reading the matrix is all the cost, so a small group reads only its rows."""
     if np.count_nonzero(weights) > _SPARSE_SHARE * len(weights):
         return weights @ values
     rows, height = np.flatnonzero(weights), max(1, _CACHED_CELLS // values.shape[1])

@@ -85,7 +85,7 @@ class Unformed:
 
 
 def _conjugate_gradients(times: Map, target: Array, roughly: Map, *, exact: bool) -> Array:
-    """Unlike SciPy's, these stop at negative curvature, and measure the residual free of the columns' units."""
+    """Solve a linear system. Unlike SciPy's method, this stops at negative curvature and is free of units."""
     found, residual = np.zeros_like(target), target.copy()
     direction = roughly(residual)
     size = float(residual @ direction)

@@ -65,7 +65,7 @@ def spread(point: Point) -> float:
 
 
 def bandwidths(point: Point) -> dict[Application, float]:
-    """A sigmoid's slope is a kernel density estimate of the margins, so its width falls as rows ** -0.2."""
+    """Choose the sigmoids' widths. Each slope is a kernel density estimate, so its width falls as rows ** -0.2."""
     widths = {}
     for node, margins in _margins(point).items():
         width = min(3 * np.size(margins) ** -0.2, 1.0) * float(np.std(margins))
