@@ -19,7 +19,7 @@ from cslmodel._evaluation.binding import Binding, Group
 from cslmodel._evaluation.evaluator import Evaluator, means_in
 from cslmodel._evaluation.groups import members, rows_of_groups
 from cslmodel._language import ops
-from cslmodel._language.conditions import split_condition
+from cslmodel._language.conditions import row_operands, split_condition
 from cslmodel._language.constraints import Comparison
 from cslmodel._language.nodes import Node, find, mean_parts
 from cslmodel._language.printing.text import describe
@@ -63,9 +63,7 @@ class Measurement:
         self._rows: dict[tuple[object, ...], list[Array | slice]] = {}
         wanted: dict[str | None, dict[Node, None]] = {}
         for mean in means_in(roots):
-            value, condition, _ = mean_parts(mean)
-            reads = filter(None, (value, split_condition(condition)[1]))
-            wanted.setdefault(value.distribution, {}).update(dict.fromkeys(reads))
+            wanted.setdefault(mean.args[0].distribution, {}).update(dict.fromkeys(row_operands(mean)))
         # Noise must be as fresh as the rows are, yet one call must give one answer.
         random = find(roots, ops.Noise | ops.WorstCase)
         marks = [digest(table, table.names) for table in binding.tables.values() if random]
