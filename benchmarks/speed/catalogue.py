@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import data, features, fits, imports, modelling, networks, rates, trees
+from . import data, features, fits, imports, language_model, modelling, networks, rates, trees
 from .convex import A, Variant
 from .data import adult, adult_test, gaussian
 from .table import Row
@@ -67,5 +67,6 @@ BENCHMARKS: dict[str, Callable[[Stopwatch], Iterator[Row]]] = {
     "network-groups": lambda watch: networks.beside_cooper(
         watch, networks.GROUP_LOSSES, adult(), adult_test()
     ),
+    "language-model": language_model.beside_a_loop,
     "import": imports.beside_numpy,
 }

@@ -22,7 +22,7 @@ from cslmodel._models.parameters import Parameters
 from .binding import Binding
 from .groups import members, rows_of_groups
 from .logarithms import log_mean_exp
-from .passes import KEPT_WIDTH, Kept, Rows, assembled, calls_module
+from .passes import KEPT_CELLS, KEPT_WIDTH, Kept, Rows, assembled, calls_module
 from .values import dense, floats, operands, static_inputs
 
 #: Sets noise apart from the data of a user who made it with the same seed.
@@ -118,24 +118,35 @@ class Evaluator:
 
         A few numbers a row from a slow model are kept for the next evaluator, and the team shares that pass.
         """
-        binding, team = self.binding, self.binding.team
-        table = binding.tables[next(each.distribution for each in nodes if each.distribution)]
-        parts = list(binding.chunks(nodes, self.parameters))
+        table = self.binding.tables[next(each.distribution for each in nodes if each.distribution)]
+        parts = list(self.binding.chunks(nodes, self.parameters))
         calls = [each for each in walk(nodes, operands) if self._is_slow(each)]
-        if not calls or not all(map(self._can_keep, nodes)):
-            yield from self._stream(table, nodes, parts, {})
-            return
         # A data set may augment its arrays at random, so a score belongs with the rest of its own reading.
         scores = [each for each in calls if not (table.lazy or each.static) and self._can_keep(each)]
-        wanted, kept = list(dict.fromkeys([*nodes, *scores])), binding.cache.setdefault(Kept, Kept())
+        cells = len(table) * sum(math.prod(self.binding.shapes.get(each, ())) for each in nodes)
+        if calls and cells <= KEPT_CELLS and all(map(self._can_keep, nodes)):
+            known = self._kept(table, nodes, scores, parts)
+            yield slice(0, len(table)), [known[each] for each in nodes]
+        else:
+            yield from self._stream(
+                table, nodes, parts, self._kept(table, scores, (), parts) if scores else {}
+            )
+
+    def _kept(
+        self, table: Table, nodes: Sequence[Node], on_the_way: Sequence[Node], parts: Sequence[Rows]
+    ) -> dict[Node, Array]:
+        """The nodes' values in every row, from an earlier pass or from a new one."""
+        team, kept = self.binding.team, self.binding.cache.setdefault(Kept, Kept())
+        wanted = list(dict.fromkeys([*nodes, *on_the_way]))
         known = kept.find(wanted, self.parameters)
         if any(team.gather(any(each not in known for each in nodes))):
-            own = parts[team.rank :: team.size]
-            pieces = team.joined(lambda: list(self._stream(table, wanted, own, known)))
+            pieces = team.joined(
+                lambda: list(self._stream(table, wanted, parts[team.rank :: team.size], known))
+            )
             known = dict(zip(wanted, _assembled(pieces), strict=True))
             for each, values in known.items():
                 kept.add(each, self.parameters, values)
-        yield slice(0, len(table)), [known[each] for each in nodes]
+        return known
 
     def _is_slow(self, node: Node) -> bool:
         if isinstance(node.op, ops.WorstCase):

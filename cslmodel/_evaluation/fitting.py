@@ -165,7 +165,7 @@ def _varying(binding: Binding, roots: Sequence[Node]) -> set[Node]:
     found: set[Node] = set()
     for name, table in binding.tables.items():
         for row in () if (classes := table.shape_classes()) is None else (classes.argmin(), classes.argmax()):
-            shapes = _probe(binding.on({name: table.take([row, row])}), roots, 0)[0]
+            shapes = _probe(binding.on({name: table.take(np.full(2, row))}), roots, 0)[0]
             found.update(each for each, shape in shapes.items() if shape != binding.shapes[each])
     if spoilt := next((each for each in find(roots, ops.Mean) if each.args[0] in found), None):
         raise ModelingError(

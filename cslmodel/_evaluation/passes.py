@@ -20,7 +20,7 @@ Rows = slice | Array
 #: Numbers in a row of the widest usual embedding. More, or a second axis, is a vocabulary or an image.
 _WIDEST_VECTOR = 2048
 #: The most numbers that are kept of one row's value, and in all.
-KEPT_WIDTH, _KEPT_CELLS = 64, 1 << 24
+KEPT_WIDTH, KEPT_CELLS = 64, 1 << 24
 
 
 def is_bulky(shape: Shape) -> bool:
@@ -73,7 +73,7 @@ class Kept:
 
     def add(self, node: Node, parameters: Parameters, values: Array) -> None:
         self._values[_key(node, parameters)] = values
-        while sum(each.size for each in self._values.values()) > _KEPT_CELLS:
+        while sum(each.size for each in self._values.values()) > KEPT_CELLS:
             del self._values[next(iter(self._values))]
 
 

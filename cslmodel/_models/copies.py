@@ -60,7 +60,7 @@ def _shared(weight: Tensor) -> nn.Parameter:
         return nn.Parameter(torch._lazy_clone(weight.detach()), weight.requires_grad)
     earlier = _LATEST[weight]() if weight in _LATEST else None
     if earlier is not None and earlier.device == weight.device and are_equal(earlier, weight):
-        return _shared(earlier).requires_grad_(weight.requires_grad)
+        return nn.Parameter(torch._lazy_clone(earlier.detach()), weight.requires_grad)
     own = nn.Parameter(weight.detach().clone(), weight.requires_grad)
     _LATEST[weight] = weakref.ref(own)
     return own

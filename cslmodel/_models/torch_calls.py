@@ -83,7 +83,7 @@ def _field(call: Node, output: Any) -> Any:
     wanted = call.op.model.output  # type: ignore[attr-defined]
     if wanted is None and isinstance(output, Tensor):
         return output
-    fields = dict(enumerate(output)) if isinstance(output, tuple | list) else {}
+    fields: dict[Any, Any] = dict(enumerate(output)) if isinstance(output, tuple | list) else {}
     if isinstance(output, Mapping):
         fields = {**dict(enumerate(output.values())), **output}
     if isinstance(wanted, int) and wanted < 0:

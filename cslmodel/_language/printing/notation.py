@@ -120,7 +120,10 @@ def _phrase(node: Node, features: Mapping[ops.Encoding, str]) -> Phrase:
             return Phrase("{0}", [variable.name])
         case ops.Call(model, keywords, options):
             first = len(args) - len(keywords)
-            given = [*zip(keywords, args[first:], strict=True), *((key, repr(each)) for key, each in options)]
+            given: list[tuple[str, Field]] = [
+                *zip(keywords, args[first:], strict=True),
+                *((key, repr(each)) for key, each in options),
+            ]
             return Phrase(
                 "{0}({1})", [model.name, [*args[:first], *(Phrase("{0}={1}", each) for each in given)]]
             )

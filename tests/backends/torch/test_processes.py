@@ -90,6 +90,26 @@ def solved(rank, data=None, **options):
     return summary(problem(csl.Model(network(rank))).solve(data or table(), backend=backend))
 
 
+class Counting(nn.Linear):
+    judged = 0
+
+    def forward(self, inputs):
+        Counting.judged += len(inputs) * (not torch.is_grad_enabled())
+        return super().forward(inputs)
+
+
+def judged_rows():
+    """How many rows this process scores without gradients: in a solve, and in a loop's collective solution."""
+    torch.manual_seed(0)
+    loose = Problem(Minimize(E[(csl.Model(Counting(3, 1))(x) - y) ** 2]))
+    Counting.judged = 0
+    loose.solve(table(), backend=Torch(epochs=1, optimizer=torch.optim.SGD))
+    in_solve, lagrangian = Counting.judged, Lagrangian(loose, table())
+    Counting.judged = 0
+    value = lagrangian.solution(table(), collective=True).value
+    return in_solve, Counting.judged, value
+
+
 def summary(solution):
     return solution.status, solution.value, solution.multipliers["groups"], solution.predict(table()).tolist()
 
@@ -128,6 +148,7 @@ def in_a_group(rank, folder):
         "one rare row": solved(rank, table(1), batch_size=320, epochs=300),
         "resumed": stopped_and_resumed(rank, folder / "run.ckpt"),
         "interrupted": interrupted(rank),
+        "judged": judged_rows(),
         "overflow": overflowed(rank),
         "network": own_loop(rank, "network"),
         **{wrapping: own_loop(rank, wrapping, 40) for wrapping in ("bare", "whole", "plain wrapper")},
@@ -190,6 +211,12 @@ def test_solve_with_a_group_that_one_process_never_sees(ranks):
     assert expected.multipliers["groups"]["rare"] > 0
     assert ranks[0]["one rare row"] == ranks[1]["one rare row"]
     assert ranks[0]["one rare row"][:2] == ("feasible", pytest.approx(expected.value, rel=0.02))
+
+
+def test_the_processes_share_the_judging(ranks):
+    """Alone, a solve judges 320 rows at its start and at its end, and a loop's solution judges them once."""
+    in_solve, in_loop, value = judged_rows()
+    assert [each["judged"] for each in ranks] == [(in_solve - 320, in_loop - 160, pytest.approx(value))] * 2
 
 
 def test_one_process_stops_both_and_both_resume(ranks):
