@@ -163,7 +163,8 @@ class Lagrangian(nn.Module):
         models = self._substituted(modules or {})
         rows = self._read(batch, index, models, keep)
         if keep:
-            self._batch_size = max([self._batch_size or 1, *map(len, rows.values())])
+            if not self._joined:
+                self._batch_size = max([self._batch_size or 1, *map(len, rows.values())])
             if stepper.waiting:
                 self._watch_for_updates()
             else:
@@ -329,6 +330,7 @@ class Lagrangian(nn.Module):
             require_agreement(signature(self._plan.program), processes)
             for tensor in tensors_of(self._models):
                 processes.share(tensor)
+            self._batch_size = min(processes.gather(self._batch_size or 1))  # so that all find one solution
             self._joined = True
         self._stepper.begin(rows, self._models, balanced=self._balanced_batch)
         self._updates, self._versions = 0, sum(each._version for each in tensors_of(self._models))

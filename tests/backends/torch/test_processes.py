@@ -213,6 +213,7 @@ def test_solve_with_a_group_that_one_process_never_sees(ranks):
     assert ranks[0]["one rare row"][:2] == ("feasible", pytest.approx(expected.value, rel=0.02))
 
 
+@pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
 def test_the_processes_share_the_judging(ranks):
     """Alone, a solve judges 320 rows at its start and at its end, and a loop's solution judges them once."""
     in_solve, in_loop, value = judged_rows()
