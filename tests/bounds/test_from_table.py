@@ -393,6 +393,15 @@ def test_the_bracket_on_scaled_features_with_a_ridge(train, population):
     )
 
 
+@pytest.mark.parametrize("limit", [f.weights["a"] <= 0, csl.norm(f.weights, 2) <= 0.5], ids=str)
+def test_the_bracket_under_a_limit_on_weights_that_binds(train, population, limit):
+    solution = solved(train[:600], [limit])
+    optimum = solved(population[:20_000], [limit]).value
+    assert (
+        abs(solution.value - optimum) < solution.bounds(train[:600], loss_bound=6)["duality_gap"].upper < 0.4
+    )
+
+
 @pytest.mark.parametrize(
     ("constraint", "options", "reason"),
     [

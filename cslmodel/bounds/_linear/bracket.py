@@ -17,6 +17,7 @@ import numpy as np
 from cslmodel import _atoms as atoms
 from cslmodel._atoms import Interval
 from cslmodel._compiler.analysis import population_facts
+from cslmodel._compiler.program import Program
 from cslmodel._compiler.quotients import row_unit
 from cslmodel._compiler.simplify import simplified
 from cslmodel._compiler.trained import Trained
@@ -48,6 +49,8 @@ NAME = "duality_gap"
 _METHOD = "bracket on two halves"
 #: The z of each rung. Half of the rows overfit more, so the ladder starts higher than a certificate's.
 _RUNGS = np.array([4.0, 3, 2, 1, 0])
+#: A normal column's deviation on n of 2n rows is off by 0.5 / sqrt(n) of itself. This allows for heavier tails.
+_RESCALING = 2.0
 _FOR_OTHER_MODELS = "declared: The loss_bound holds for the models that were trained on half of the rows too."
 
 
@@ -154,10 +157,11 @@ class _Bracket:
                 failure = error
                 continue
             levels = Levels(level, level, level)
-            rows = (
-                judged(each, rule, levels, self.trained.standings[each.reader.name].tolerance)
-                for each in claims
-            )
+            # These models are as the solver left them, on either side of a limit on the parameters that binds.
+            allowed = {
+                each.name: fit.judgement.tolerances[each.rows].max() for each in fit.program.requirements
+            }
+            rows = (judged(each, rule, levels, allowed[each.reader.name]) for each in claims)
             if all(row.verdict == "holds" for row in rows):
                 least = min(least, side * objective.formula.bound(side, level, rule))
         if least == math.inf:
@@ -211,14 +215,28 @@ class _Bracket:
         held = {halves.distribution: len(halves.table) - halves.middle}
         forecasts = [Forecast.of(claim, rule, level, held) for claim in claims if claim.sense]
         start = replace(anchor.program, binding=replace(binding, parameters=anchor.outcome.parameters))
+        start, first = self._with_room_to_rescale(start)
         for rung in halves.progress(ladder(forecasts, _RUNGS) or [np.zeros(0)], "Tightening the limits"):
             if all(each.claim.margin >= step for each, step in zip(forecasts, rung, strict=True)):
-                yield anchor  # it already meets this rung, and so every later one
+                yield first  # the anchor already meets this rung, and so every later one
                 return
             try:
                 yield halves.solved(tightened(start, forecasts, rung))
             except CslError:
                 continue
+
+    def _with_room_to_rescale(self, program: Program) -> tuple[Program, Fit]:
+        """Tighten the limits on encoded weights, which are tested in the shipped scaling, and give the answer then."""
+        room = np.zeros(len(program.rows))
+        for each in program.requirements:
+            if each.comparison.sense != "==" and _reads_weights(each.comparison.roots, self.encodings):
+                room[each.rows] = (
+                    _RESCALING / math.sqrt(self.halves.middle) * abs(program.rows.constant[each.rows])
+                )
+        if not room.any():
+            return program, self.halves.anchor
+        program = replace(program, rows=replace(program.rows, constant=program.rows.constant + room))
+        return program, self.halves.solved(program)
 
     def _as_shipped(self, fit: Fit) -> Trained:
         """Rewrite a model of the first half in the shipped encoding, where the regulariser is measured."""

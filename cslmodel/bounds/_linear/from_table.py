@@ -125,4 +125,5 @@ class FromTable:
 def _quietly() -> Iterator[None]:
     """Silence the warnings of levels that a half lacks and of scores at extremes. The bounds allow for both."""
     with warnings.catch_warnings(action="ignore", category=CslWarning), np.errstate(all="ignore"):
+        warnings.filterwarnings("ignore", "Mean of empty slice", RuntimeWarning)
         yield
