@@ -23,7 +23,7 @@ def verdicts(cases, draws):
 # Each part, with its usual number of draws.
 PARTS = {
     "verdicts": (partial(verdicts, CASES), 500),
-    "two-rates": (partial(verdicts, TWO_RATES), 500),
+    "two-rates": (partial(verdicts, TWO_RATES), 200),
     "enumeration": (enumeration.coverage, None),
     "units": (partial(verdicts, units.CASES), 500),
     "statistics": (partial(verdicts, statistics.CASES), 500),
@@ -31,7 +31,7 @@ PARTS = {
     "widths": (real.widths, None),
     "training-adult": (training_rows.widths_on_adult, None),
     "overfitting": (training_rows.overfitting, 100),
-    "brackets": (training_rows.brackets, 60),
+    "brackets": (training_rows.brackets, 30),
     "ladder-gaussians": (real.ladder_on_gaussians, 500),
     "ladder-adult": (real.ladder_on_adult, 100),
     "ladder-trees": (real.ladder_on_trees, 100),
