@@ -48,6 +48,8 @@ class Comparison:
     right: Node
     #: For `always`, the rows that it covers.
     condition: Node | None = None
+    #: Once its infinite limits are dropped, the positions that the other entries were written at.
+    entries: tuple[int, ...] | None = None
 
     @property
     def per_row(self) -> bool:
@@ -81,13 +83,13 @@ class Comparison:
         if (finite := self.finite) is None:
             return self
         if not finite.any():
-            return Comparison(constant(0), "<=", constant(1))
+            return Comparison(constant(0), self.sense, constant(1 if self.sense == "<=" else -1), entries=())
         pick = Index(tuple(Listed(tuple(axis.tolist())) for axis in np.nonzero(finite)), finite.shape)
         left, right = (
             constant(side.op.array[finite]) if isinstance(side.op, Constant) else node(pick, side)
             for side in (self.left, self.right)
         )
-        return replace(self, left=left, right=right)
+        return replace(self, left=left, right=right, entries=tuple(np.flatnonzero(finite).tolist()))
 
     @property
     def written(self) -> list[Node]:
@@ -133,8 +135,11 @@ class Statement:
         old = self.all_roots
         new = dict(zip(old, change(old), strict=True))
         constraints = {
-            name: Comparison(
-                new[each.left], each.sense, new[each.right], each.condition and new[each.condition]
+            name: replace(
+                each,
+                left=new[each.left],
+                right=new[each.right],
+                condition=each.condition and new[each.condition],
             )
             for name, each in self.constraints.items()
         }

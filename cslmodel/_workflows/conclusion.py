@@ -160,6 +160,10 @@ def _unfolded(standing: Standing, written: Comparison) -> Standing:
     """Give each entry whose limit is infinite its multiplier of 0."""
     if (finite := written.finite) is None:
         return standing
+    if not finite.any():  # its other side was not measured
+        sides = (side.op for side in (written.left, written.right))
+        left, right = (float(op.array.max()) if isinstance(op, ops.Constant) else math.nan for op in sides)
+        standing = replace(standing, left=left, right=right)
 
     def full(multiplier: Any) -> Any:
         values = np.zeros(finite.shape)

@@ -71,6 +71,13 @@ def test_infinite_bounds_on_statistics_are_certified():
     )
 
 
+def test_a_report_names_each_entry_as_it_was_written():
+    limits = {"cap": w <= constant([inf, 1, 2]), "one": w <= constant([inf, inf, 2]), "none": w[0] >= -inf}
+    solution = Problem(Minimize(csl.sum_squares(w - 3)), limits).solve()
+    rows = (row for row in solution.bounds().rows if row.name in limits)
+    assert [(row.group, round(row.estimate, 6)) for row in rows] == [(1, 1), (2, 2), (2, 2)]
+
+
 @pytest.mark.parametrize(("start", "end"), [(-0.5, -1), (0.5, 1)])
 @pytest.mark.parametrize("backend", ["newton", csl.backends.Torch(epochs=200)])
 def test_the_start_decides_which_well_is_found(start, end, backend):

@@ -78,7 +78,7 @@ class Reader:
     def __init__(self, binding: Binding, name: str, subject: Comparison | Node, declared: Interval) -> None:
         self.binding, self.name = binding, name
         self.sense = cast(Sense, subject.sense) if isinstance(subject, Comparison) else None
-        self._limit = None
+        self._limit, self._entries = None, subject.entries if isinstance(subject, Comparison) else None
         if isinstance(subject, Node):
             self.root = subject
         elif subject.right.statistical:
@@ -131,12 +131,16 @@ class Reader:
 
     def claims(self) -> list[Claim]:
         """Make one claim for each group and each entry."""
+        if self._entries == ():  # every limit is infinite
+            return []
         limits = self._numbers[self._limit].ravel() if self._limit else np.zeros(1)
         entries = max(self._size(self.root), len(limits))
         claims = []
         for index, group in enumerate(self.groups(self.root) if self.root.keys else [None]):
             for entry in range(entries):
-                label = group if entries == 1 else entry if group is None else (*_parts(group), entry)
+                written = self._entries[entry] if self._entries else entry
+                is_single = entries == 1 and not self._entries
+                label = group if is_single else written if group is None else (*_parts(group), written)
                 limit = _pick(limits, entry) if self.sense else None
                 claims.append(Claim(self, label, self._formula(self.root, index, entry), self.sense, limit))
         return claims
