@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,13 +89,12 @@ def _start_is_better(training: Training, outcome: Outcome) -> bool:
     """The processes judge together, which leaves each with the passes that the status needs."""
     program, agreed = training.program, training.processes.by_first
     judged = partial(judge, program, tol=outcome.tol, seed=training.run.seed, final=True)
-    end = cache(partial(judged, outcome.parameters))
-    is_feasible = training.plan.calls_modules and end().feasible
-    if training.plan.is_costly and agreed(lambda: is_feasible and _has_clearly_improved(program, outcome)):
+    end = judged(outcome.parameters)
+    if training.plan.is_costly and agreed(lambda: end.feasible and _has_clearly_improved(program, outcome)):
         return False
     start = judged(program.binding.parameters)
     is_rival = start.feasible and math.isfinite(start.objective)
-    return agreed(lambda: is_rival and not (end().feasible and end().objective <= start.objective))
+    return agreed(lambda: is_rival and not (end.feasible and end.objective <= start.objective))
 
 
 def _has_clearly_improved(program: Program, outcome: Outcome) -> bool:

@@ -148,6 +148,9 @@ def in_a_group(rank, folder):
         "one rare row": solved(rank, table(1), batch_size=320, epochs=300),
         "resumed": stopped_and_resumed(rank, folder / "run.ckpt"),
         "interrupted": interrupted(rank),
+        "MLP": Problem(Minimize(E[(csl.MLP([4])(x) - y) ** 2]))
+        .solve(table(), backend=Torch(epochs=30))
+        .value,
         "judged": judged_rows(),
         "overflow": overflowed(rank),
         "network": own_loop(rank, "network"),
@@ -198,7 +201,7 @@ def assert_near(found, expected):
 
 
 def test_solve_agrees_across_processes_and_with_one(ranks, alone):
-    assert ranks[0]["solve"] == ranks[1]["solve"]
+    assert ranks[0]["solve"] == ranks[1]["solve"] and ranks[0]["MLP"] == ranks[1]["MLP"]
     assert_near(ranks[0]["solve"], alone)
     assert alone[1] == pytest.approx(problem(csl.Linear()).solve(table()).value, rel=0.02)
     assert alone[2]["rare"] > 0.01
