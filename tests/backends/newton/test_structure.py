@@ -155,7 +155,7 @@ def test_a_linear_programme_with_limits_close_to_the_start():
     limits[0] = 1e-4
     v = csl.Variable("v", 200)
     inside = [csl.constant(matrix) @ v <= csl.constant(limits), abs(v) <= 1]
-    solution = solve(Problem(Minimize(csl.constant(costs) @ v), inside), None)
+    solution = solve(Problem(Minimize(csl.constant(costs) @ v), inside), None, backend="newton")
     assert solution.value == pytest.approx(optimize.linprog(costs, matrix, limits, bounds=(-1, 1)).fun)
 
 
