@@ -96,10 +96,6 @@ class Table:
         """What the user gave, with all its rows. `index` picks this table's."""
         return self._source.data
 
-    @property
-    def index(self) -> slice | Array:
-        return self._index
-
     def cells(self, name: Name) -> Sequence[Any] | Array:
         """Fetch a column of single values, unparsed and with all the source's rows."""
         return self._source.cells(name, slice(None))
@@ -304,7 +300,7 @@ class Table:
         """The numbers with NaN and infinity left in."""
         column = self.column(name)
         if isinstance(column, Stored):
-            return self.remember(("read", name), lambda: self._source.read(name, self._index, self._cache))
+            return self.remember(("read", name), lambda: self._source.read(name, self.index, self._cache))
         if isinstance(column, Numbers):
             return self.select(column.values)
         if isinstance(column, Sparse):
@@ -423,7 +419,7 @@ class Table:
 
     def select(self, values: Any) -> Any:
         """This table's rows of an array that has all the source's rows."""
-        return values if self._is_whole else values[self._index]
+        return values if self._is_whole else values[self.index]
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """The result of `compute`, which runs once for these rows and this key."""
@@ -432,7 +428,7 @@ class Table:
         return self._cache[key]
 
     @property
-    def _index(self) -> slice | Array:
+    def index(self) -> slice | Array:
         rows = self._rows
         if not isinstance(rows, range):
             return rows

@@ -213,15 +213,16 @@ class _Search:
         rung: Array | None,
     ) -> Report:
         """The plain solve's certificate. `rung` is the loosest, out of reach; None if the rows are too few."""
-        planned = {}
-        for index, forecast in enumerate(forecasts):
-            if rung is None:
-                row = forecast.untested(rule, forecast.claim.room, "Even at best it would take")
-            else:
-                row = forecast.untested(
-                    rule, rung[index] / 2, "With half the safety margin, a model would need"
-                )
-            planned[_key(forecast.claim)] = row
+        if rung is None:
+            cause = "The held-out rows are too few: a bound would be wider than its limit leaves room for."
+            margins, lead = [each.claim.room for each in forecasts], "Even at best it would take"
+        else:
+            cause = "No limits tight enough to pass could be met on the training rows."
+            margins, lead = list(rung / 2), "With half the safety margin, a model would need"
+        planned = {
+            _key(each.claim): each.untested(rule, margin, lead)
+            for each, margin in zip(forecasts, margins, strict=True)
+        }
         rows = [
             planned.get(_key(claim))
             or replace(
@@ -229,17 +230,8 @@ class _Search:
             )
             for claim in claims
         ]
-        if rung is None:
-            cause = "The held-out rows are too few: a bound would be wider than its limit leaves room for."
-        else:
-            cause = "No limits tight enough to pass could be met on the training rows."
-        return gathered(
-            TITLE,
-            self.delta,
-            rows,
-            self.held.assumptions,
-            [f"{cause} The model is the plain solve, untested."],
-        )
+        note = f"{cause} The model is the plain solve, untested."
+        return gathered(TITLE, self.delta, rows, self.held.assumptions, [note])
 
 
 def _key(claim: Claim) -> tuple[str, object]:

@@ -64,7 +64,7 @@ class Descent:
         self.settled = 0
         self.shifts, self.scores = np.zeros(len(space.lines)), space.start()
         has_loss = system.depend_on(lambda nodes: system.steps.keys().isdisjoint(nodes), per_row=True)[0]
-        counts = space.counts & ~has_loss
+        counts = space.system.counts & ~has_loss
         #: Whether steps are read as logistic losses. Sigmoids alone would let an objective of rates saturate.
         self.is_convex, self._unit = bool(counts[0]), _UNIT_OF_RATES
         theta = space.layout.vector(space.program.binding.parameters, system.size)

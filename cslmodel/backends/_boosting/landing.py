@@ -87,7 +87,7 @@ def land(descent: Descent) -> Landing:
 
     def judged(moves: Array, point: Point) -> Landing:
         unused = -float(weights @ point.values[1:] / (weights @ limits[1:] or np.inf))
-        return Landing(_rank(point, sizes, space.counts), unused, moves, point)
+        return Landing(_rank(point, sizes, space.system.counts), unused, moves, point)
 
     def is_dear(point: Point) -> bool:
         rises = point.values - start.values

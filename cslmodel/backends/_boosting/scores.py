@@ -49,8 +49,6 @@ class Scores:
     def __init__(self, program: Program, options: Mapping[str, Any], seed: int) -> None:
         self.program, translation = program, Translation(program)
         self.layout, self.system = translation.layout, translation.system([])
-        #: Which forms read a step.
-        self.counts = self.system.depend_on(lambda nodes: any(node in self.system.steps for node in nodes))
         self.parts: list[Part] = []
         #: For each call, a number for each row that tells its inputs from other rows'.
         self.marks: dict[Node, Array] = {}
@@ -76,7 +74,7 @@ class Scores:
         self.rows = max(self._rows(call) for part in self.parts for call in part.calls)
 
     def _rows(self, call: Node) -> int:
-        return len(self.program.binding.tables[str(call.distribution)])
+        return len(self.program.binding.table_of(call))
 
     def start(self) -> Array:
         evaluator = Evaluator(self.program.binding)

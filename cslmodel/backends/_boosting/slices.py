@@ -21,7 +21,8 @@ def places(space: Scores, seed: int) -> Array:
     program, rng = space.program, np.random.default_rng(seed)
     theta = space.layout.vector(program.binding.parameters, space.system.size)
     # At the start every score is the same, so a row's slope stands for its target.
-    slopes = space.derivatives(space.point(space.start(), theta, StandIns()), np.ones(len(space.counts)))[0]
+    start = space.point(space.start(), theta, StandIns())
+    slopes = space.derivatives(start, np.ones(len(space.system.constants)))[0]
     by_table = {}
     for (call, _), span in space.spans.items():
         if (name := str(call.distribution)) not in by_table:

@@ -80,7 +80,7 @@ class Measurement:
 
     def counts(self, mean: Node) -> Array:
         """Count the rows in each group of a mean."""
-        length = len(self.binding.tables[str(mean.args[0].distribution)])
+        length = len(self.binding.table_of(mean.args[0]))
         return np.array([length if isinstance(rows, slice) else len(rows) for rows in self.partition(mean)])
 
     def has_odd_row(self, mean: Node) -> bool:
