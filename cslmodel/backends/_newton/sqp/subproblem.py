@@ -17,8 +17,6 @@ from .metric import Solver
 
 _ALL_AT_ONCE = 24  # constraints; their gradients share one pass, so that many cost about as much as one
 _ROUNDING = 1e-13  # of a constraint's size
-#: Shares of the blocked variables that one move may carry to their walls.
-_WALLS = (0, 0.1, 0.3, 0.6)
 _PROXIMITY = 1e-12  # keeps the dual strictly convex when constraints are redundant
 
 
@@ -99,7 +97,7 @@ def _active_sets(matrix: Array, pull: Array, lower: Array, upper: Array, x: Arra
         walls = np.where(step[blocked] < 0, lower[blocked], upper[blocked])
         room = (walls - x[blocked]) / step[blocked]
         # Stopping at the first wall always descends. Going further and clipping fixes many variables at once.
-        lengths = np.unique(np.concatenate([[1.0], np.quantile(room, _WALLS, method="lower")]))
+        lengths = np.array([room.min(), 1.0])
         moves = np.clip(x + lengths[:, None] * step, lower, upper) - x
         best = int(np.argmin(((0.5 * moves @ matrix + gradient) * moves).sum(axis=1)))
         reached = room <= lengths[best]
