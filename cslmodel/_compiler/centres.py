@@ -27,8 +27,8 @@ from cslmodel._language.printing.text import describe
 from cslmodel._language.row_statistics import Auc, CVaR, Inf, OverRows, Quantile, Variance
 from cslmodel._models.parameters import Parameters
 
-#: A share of the rows that is less than one of them, and more than the judge's rounding. It makes `<=` strict.
-_STRICTLY = 1e-12
+#: A share of the rows that is less than one of them, and more than a search's rounding. It makes `<=` strict.
+_STRICTLY = 1e-9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

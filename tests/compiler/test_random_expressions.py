@@ -21,7 +21,7 @@ from cslmodel.backends._engine.derivatives.formulas import Smoothing
 from cslmodel.backends._engine.derivatives.stages import Sampling
 from cslmodel.backends._engine.derivatives.system import Point
 from cslmodel.backends._engine.translate import translation as newton
-from cslmodel.backends._engine.translate.acceptance import refusal
+from cslmodel.backends._newton.acceptance import refusal
 
 
 def parameters(theta):
