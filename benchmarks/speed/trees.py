@@ -43,7 +43,8 @@ def plain(sample: Sample) -> lightgbm.Booster:
 
 def reduction(sample: Sample, *, odds: bool) -> peers.Classifier:
     x = _for_lightgbm(sample)
-    mixture = peers.mixture(lightgbm.LGBMClassifier(verbosity=-1), x, sample, LIMIT, odds=odds)
+    estimator = lightgbm.LGBMClassifier(n_jobs=0, verbosity=-1)  # 0 takes the benchmark's number of threads
+    mixture = peers.mixture(estimator, x, sample, LIMIT, odds=odds)
     return lambda new: mixture(_for_lightgbm(new, x))
 
 
