@@ -325,7 +325,7 @@ def test_every_form_of_the_design_is_the_same_matrix():
     assert design.sparse().has_canonical_format
     np.testing.assert_array_equal(design.sparse().toarray(), dense)
     np.testing.assert_array_equal(design.dense(np.float32), dense.astype(np.float32))
-    for weights in (rng.normal(size=8), rng.normal(size=(8, 3))):
+    for weights in (rng.normal(size=8), rng.normal(size=(8, 3)), rng.normal(size=(8, 16))):
         np.testing.assert_allclose(design @ weights, dense @ weights, atol=1e-13)
     for rows in (slice(3, 20, 2), np.array([7, 7, 1]), slice(0)):
         np.testing.assert_array_equal(design.take(rows).dense(), dense[rows])

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _SAFE_MEAN = 1e3
 # With many blocks, chunks stay as tall as for this many columns, or Python's overhead would be all of the cost.
 _MANY_BLOCKS, _WIDEST_CHUNK = 8, 128
+# For a hidden layer, one dense product beats a pass over the result for each block, up to so many columns a unit.
+_MANY_OUTPUTS, _DENSE_WIDTH = 16, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,11 +198,18 @@ class Design:
 
     def __matmul__(self, weights: Array) -> Array:
         """The product with weights of shape `(p,)` or `(p, k)`, in float64."""
-        weights = np.asarray(weights, dtype=np.float64)
+        weights = np.asarray(weights, dtype=np.float64, order="C")
         if weights.ndim not in (1, 2) or len(weights) != self.shape[1]:
             raise ValueError(
                 f"cannot multiply a design of shape {self.shape} by weights of shape {weights.shape}"
             )
+        outputs = weights.shape[1] if weights.ndim == 2 else 1
+        if (
+            self.categorical
+            and not self.matrices
+            and outputs >= max(_MANY_OUTPUTS, len(weights) / _DENSE_WIDTH)
+        ):
+            return self.dense() @ weights
         total = np.zeros((self.shape[0], *weights.shape[1:]))
         for blocks in (self.numeric, self.categorical, self.matrices):
             for block in blocks:

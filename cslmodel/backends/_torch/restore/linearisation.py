@@ -177,9 +177,12 @@ class Linearisation:
         for start in range(0, len(mine), self._chunk):
             part = np.sort(mine[start : start + self._chunk])
             index = torch.from_numpy(rows[part]).to(source.index_device)
-            inputs = estimator.constants() | dict(source.take(index, index).inputs)
+            interpreter, taken = self._interpreters[value], source.take(index, index).inputs
+            inputs = estimator.constants() | {
+                each: taken[each] for each in interpreter.inputs if each.distribution
+            }
             setting = estimator.setting(self._modules, {name: len(part)}, width, self._seed + start, {})
-            soft = self._interpreters[value](inputs, setting)[1][value]
+            soft = interpreter(inputs, setting)[1][value]
             weights = torch.from_numpy(table[lines[part]]).to(soft.device)
             total += gradient_of((soft.reshape(len(soft), -1) * weights).sum(), self._tensors)
         return total * (len(rows) / max(len(order), 1))

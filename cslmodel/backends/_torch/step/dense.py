@@ -62,10 +62,10 @@ class Stack:
             for each in parts[::2]
         ]
         tables = [each.reshape(len(each), -1).to(parts[0].weight.dtype).numpy() for each in variants]
-        self._table, self._count = tables[0], len(tables)
+        self._table, self._count = np.ascontiguousarray(tables[0]), len(tables)
         self._columns = np.flatnonzero(np.any([(each != tables[0]).any(0) for each in tables[1:]], axis=0))
         own = np.stack([each[:, self._columns] for each in tables])
-        self._changes = own - own[0]
+        self._changes = np.ascontiguousarray(own - own[0])  # or `take` would copy it whole
 
     def forward(self, rows: Array) -> list[Array]:
         """The inputs, their changes, and each layer's values: those of one variant after those of another."""
@@ -75,7 +75,8 @@ class Stack:
         if self._count > 1:
             seen[1] = self._changes.take(rows, axis=1).reshape(self._count * len(rows), -1)
             shared, x = x, seen[1].dot(first.weights[:, self._columns].T)
-            x.reshape(self._count, *shared.shape)[...] += shared
+            by_variant = x.reshape(self._count, *shared.shape)
+            by_variant += shared
         for layer, (activation, _) in zip(later, self._activations, strict=True):
             seen.append(activation(x))
             x = _affine(layer, seen[-1])
