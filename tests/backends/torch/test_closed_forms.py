@@ -62,7 +62,7 @@ def test_the_corpus(name):
     if "torch" in ALWAYS_REFUSED | case.refusals:
         return
     training = training_of(case.problem, case.data, batch_size=50)
-    assert bool(training.closed_forms) == bool(training.program.averages and not training.program.adversaries)
+    assert bool(training.closed_forms) == bool(training.plan.averages and not training.program.adversaries)
     assert not training.closed_forms or compare(training)
 
 
@@ -156,7 +156,7 @@ def test_networks(write, kind):
     loss, limit = write(MODELS[kind](1 if write in ONE_SCORE else 3))
     training = training_of(Problem(Minimize(E[loss]), [limit]), DATA, batch_size=32)
     assert compare(training)
-    if write in (parity, counterfactuals, classes, same_class):
+    if write in (parity, counterfactuals, every_row, classes, same_class):
         assert (training.closed_forms.rest is None) == (kind in ("linear", "relu", "tanh"))
 
 

@@ -5,8 +5,8 @@ averaged are written once as forms, which each step runs on a tape, and our own 
 computes the leaves that are left, such as a user's module, and autograd takes over from the slopes in those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._language import ops
-from cslmodel._language.nodes import Node
+from cslmodel._language.nodes import Node, walk
 
 from ..batches.counterfactuals import SharingInterpreter
 from ..batches.plan import Plan
@@ -26,7 +26,7 @@ from .primal import gradient_of
 from .tape import Tape
 from .writing import Entry, Writing, is_narrow
 
-#: In a batch. A tape works in float64 on one thread, so torch is quicker with more.
+#: In a batch. A tape works in float64 on one thread, so its lead falls as torch's threads get work.
 MOST_ROWS = 2048
 
 #: From an event and the number of rows: the a and b for which its surrogate's squared width is a + b * mean square.
@@ -51,10 +51,11 @@ class ClosedForms:
         ends = [0, *accumulate(each.numel() for each in tensors)]
         places = {each: slice(*span) for each, span in zip(tensors, pairwise(ends), strict=True)}
         self._size, self.formulas = ends[-1], dict[str, Formula]()
-        left = [each.value for each in plan.program.per_row]
+        left: list[Node] = []
         for name, averages in plan.averages.items():
-            values, resident = [each.value for each in averages], sources[name].resident
-            if values and resident and all(is_narrow(plan.program.binding.shapes[e.node]) for e in averages):
+            values = [each.value for each in averages] + [each.value for each in plan.per_row[name]]
+            resident, shapes = sources[name].resident, plan.program.binding.shapes
+            if resident and all(is_narrow(shapes[each.node]) for each in averages):
                 data = {**constants, **resident.inputs}
                 formula = self.formulas[name] = Formula(Writing(plan, values, data), self._dtype)
                 formula.run_directly(modules, data, places)
@@ -64,19 +65,19 @@ class ClosedForms:
             SharingInterpreter(left, plan.program.binding.memory.encoders, plan.streamed) if left else None
         )
 
-    def gradient(self, parts: Sequence[Tensor], sweeps: Sequence[tuple["Sweep", Array]]) -> Tensor:
-        """The flat gradient of the sum of these parts, and of these sweeps' values with a price on each."""
+    def gradient(self, parts: Sequence[Tensor], sweeps: Iterable["Sweep"]) -> Tensor:
+        """The flat gradient of the sum of these parts, and of these sweeps' values at their prices."""
         gradient, parts = np.zeros(self._size, self._dtype), list(parts)
         with np.errstate(all="ignore"):
-            for sweep, prices in sweeps:
-                parts += sweep.formula.pull(sweep, prices, gradient)
+            for sweep in sweeps:
+                parts += sweep.formula.pull(sweep, gradient)
         total = torch.from_numpy(gradient)
         return total.add_(gradient_of(sum(parts[1:], parts[0]), self._tensors)) if parts else total
 
 
 @dataclass
 class Sweep:
-    """A formula on one batch. `true` and `soft` have a line for each row, and a column for each averaged value."""
+    """A formula on one batch. `true` and `soft` have a column for each averaged value, and then for each `always`."""
 
     formula: "Formula"
     true: Tensor
@@ -87,10 +88,12 @@ class Sweep:
     trace: tuple[Any, Any]
     layers: list[list[Array]]
     leaves: list[tuple[Tensor, _Reads]]
+    #: For each column, every row's weight in the Lagrangian. The caller fills it in.
+    prices: list[Array] = field(default_factory=list)
 
 
 class Formula:
-    """The values that are averaged over one table, as a function of their leaves."""
+    """The values in each row of one table, as a function of their leaves."""
 
     def __init__(self, writing: Writing, dtype: Any) -> None:
         self._sharpness, self._dtype, self._width = writing.sharpness, dtype, len(writing.soft)
@@ -107,7 +110,8 @@ class Formula:
     def run_directly(
         self, modules: Mapping[str, nn.Module], data: Mapping[Node, Tensor], places: Mapping[Tensor, slice]
     ) -> None:
-        """Take from torch the calls of our own small models on dense data."""
+        """Take from torch the calls of our own small models on dense data, but for those that it needs itself."""
+        needed = set(walk(arg for leaf, _ in self.leaves for arg in leaf.args))
         calls: dict[str, list[Node]] = {}
         for leaf, _ in self.leaves:
             if isinstance(leaf.op, ops.Call) and leaf.distribution and not leaf.op.model.user_code:
@@ -120,13 +124,15 @@ class Formula:
                 ):
                     calls.setdefault(name, []).append(leaf)
         for name, own in calls.items():
+            if not needed.isdisjoint(own):
+                continue
             stack = Stack(modules[name], [data[each.args[0]] for each in own], places)
             self._stacks.append((stack, [self.leaves.pop((each, False)) for each in own]))
 
     def run(
         self, rows: Rows, true: Mapping[Node, Tensor], soft: Mapping[Node, Tensor], blend: Blend
     ) -> Sweep:
-        """Compute the averaged values in some rows of the table, given torch's true and softened leaves."""
+        """Compute the values in some rows of the table, given torch's true and softened leaves."""
         assert rows.index is not None
         index, scores, leaves = rows.index.numpy(), dict[int, Array](), []
         length = len(index)
@@ -152,9 +158,9 @@ class Formula:
         margins = {event: torch.from_numpy(np.array(each.square)) for event, each in self._sharpness.items()}
         return Sweep(self, trues, softs, margins, trace, layers, leaves)
 
-    def pull(self, sweep: Sweep, prices: Array, gradient: Array) -> list[Tensor]:
+    def pull(self, sweep: Sweep, gradient: Array) -> list[Tensor]:
         """Add the stacks' gradient of `(soft * prices).sum()`. Returns numbers whose gradients are the rest of it."""
-        pulled, length, parts = self._tape.pull(*sweep.trace, prices.T), len(prices), []
+        pulled, length, parts = self._tape.pull(*sweep.trace, sweep.prices), len(sweep.prices[0]), []
         for seen, (stack, calls) in zip(sweep.layers, self._stacks, strict=True):
             slopes = np.zeros(seen[-1].shape, self._dtype)
             for number, reads in enumerate(calls):

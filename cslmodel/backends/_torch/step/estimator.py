@@ -182,13 +182,12 @@ class Estimator(State):
             self._subtract_baselines(soft)
         for number, (name, averages) in enumerate(plan.averages.items()):
             rows = batch[name]
-            found.per_row |= {each.name: (true[each.value], soft[each.value]) for each in plan.per_row[name]}
             if closed and name in closed.formulas:
                 sweep = closed.formulas[name].run(rows, true, soft, partial(self._blend, width))
-                found.evidence.margins |= sweep.margins
-                found.sweeps[name] = sweep
-                found.evidence.samples[name] = self._sample(number, rows, sweep.true, sweep.soft)
-            elif averages:
+                self._add_sweep(found, number, name, sweep)
+                continue
+            found.per_row |= {each.name: (true[each.value], soft[each.value]) for each in plan.per_row[name]}
+            if averages:
                 self._add(found, number, name, [each.value for each in averages], true, soft)
         if plan.program.terms:
             self._add_terms(found, setting, done)
@@ -200,16 +199,14 @@ class Estimator(State):
 
     def weighted(self, found: Pass, coefficients: Tensor) -> Tensor:
         """A number whose gradient estimates that of `coefficients @ quantities`."""
-        return self.total(self.priced(found, coefficients, self.by_slot(coefficients))[0])
+        return self.total(self.priced(found, coefficients, self.by_slot(coefficients)))
 
     def total(self, parts: Sequence[Tensor]) -> Tensor:
         return sum(parts[1:], parts[0]) if parts else self.mean.new_zeros((), dtype=self.plan.dtype)
 
-    def priced(
-        self, found: Pass, coefficients: Tensor, by_slot: Tensor
-    ) -> tuple[list[Tensor], list[tuple[Sweep, np.ndarray]]]:
-        """The parts of `weighted` that have a graph, and each sweep with the price of each of its values."""
-        parts, sweeps = [], []
+    def priced(self, found: Pass, coefficients: Tensor, by_slot: Tensor) -> list[Tensor]:
+        """The parts of `weighted` that have a graph. A sweep has none, and is given its prices instead."""
+        parts = []
         if found.terms is not None:
             parts.append((found.terms * coefficients[self.term_slots].to(found.terms.dtype)).sum())
             if found.point is not None and found.point.requires_grad and parts[0].requires_grad:
@@ -221,11 +218,11 @@ class Estimator(State):
         for name, (_, _, slots, weights, mass) in found.evidence.samples.items():
             weights = weights if mass == 1 else weights / mass
             if name in found.sweeps:
-                sweeps.append((found.sweeps[name], by_slot.numpy()[slots.numpy()] * weights.numpy()[:, None]))
+                found.sweeps[name].prices += list(by_slot.numpy()[slots.numpy().T] * weights.numpy())
             else:
                 values = found.columns[name]
                 parts.append((values * (by_slot.take(slots) * weights[:, None]).to(values.dtype)).sum())
-        return parts, sweeps
+        return parts
 
     def start(self, found: Pass) -> None:
         """Take the events' margins from the first pass of a run."""
@@ -340,6 +337,16 @@ class Estimator(State):
         exact = join([true[each].detach() for each in nodes]) if self.plan.events or self.ratios else plain
         found.columns[name] = values
         found.evidence.samples[name] = self._sample(number, rows, exact, plain)
+
+    def _add_sweep(self, found: Pass, number: int, name: str, sweep: Sweep) -> None:
+        found.sweeps[name], true, soft = sweep, sweep.true, sweep.soft
+        found.evidence.margins |= sweep.margins
+        if limits := self.plan.per_row[name]:
+            for column, each in enumerate(limits, -len(limits)):
+                found.per_row[each.name] = true[:, column], soft[:, column]
+            true, soft = true[:, : -len(limits)], soft[:, : -len(limits)]
+        if self.plan.averages[name]:
+            found.evidence.samples[name] = self._sample(number, found.batch[name], true, soft)
 
     def _sample(self, number: int, rows: Rows, true: Tensor, soft: Tensor) -> Sample:
         slots = rows.slots

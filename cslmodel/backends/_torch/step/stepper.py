@@ -22,7 +22,7 @@ from ..batches.rows import UNCOVERED, Batch, covered
 from ..processes import Processes
 from ..state import TINY, Snapshot, State
 from .affine import Map
-from .closed_form import ClosedForms, Sweep
+from .closed_form import ClosedForms
 from .estimator import Estimator, Evidence, Modules, Pass
 from .multipliers import Multipliers
 from .primal import flat, gradient_of, shaped
@@ -140,28 +140,34 @@ class Stepper(State):
         # An adversary's share takes a backward pass of its own, which a compiled module allows only once.
         with eagerly() if self.program.adversaries else contextlib.nullcontext():
             found = self.measure(batch, modules, draw)
-        loss = self.estimator.total(self._lagrangian(found, keep)[0])
+        loss = self.estimator.total(self._lagrangian(found, keep))
         if self.program.adversaries and loss.requires_grad:
             loss = loss + self._adversaries_share(loss, found, modules)
         return loss
 
     def gradient(self, batch: Batch, modules: Modules, closed: ClosedForms) -> Tensor:
         """In place of `loss`, where there is no adversary: its flat gradient, by closed forms."""
-        return closed.gradient(*self._lagrangian(self.measure(batch, modules, closed=closed), True))
+        found = self.measure(batch, modules, closed=closed)
+        return closed.gradient(self._lagrangian(found, True), found.sweeps.values())
 
-    def _lagrangian(self, found: Pass, keep: bool) -> tuple[list[Tensor], list[tuple[Sweep, Array]]]:
+    def _lagrangian(self, found: Pass, keep: bool) -> list[Tensor]:
+        """Price a pass, and give those parts of the Lagrangian that have a graph."""
         if not self._unanswered:  # or else the multipliers are as they were in the last step
             coefficients = self.rows.pull(self._priced(), self.goal)
             self._prices = coefficients, self.estimator.by_slot(coefficients)
-        parts, sweeps = self.estimator.priced(found, *self._prices)
+        parts = self.estimator.priced(found, *self._prices)
         for each, multipliers in zip(self.program.per_row, self.row_multipliers, strict=True):
-            parts.append(self._row_penalty(each, multipliers, found, keep))
+            prices, soft = self._row_prices(each, multipliers, found, keep), found.per_row[each.name][1]
+            if each.distribution in found.sweeps:
+                found.sweeps[each.distribution].prices.append(prices.numpy())
+            else:
+                parts.append((soft * prices.to(soft.dtype)).sum())
         if keep:
             self._passes.append(found.evidence)
             if self._evaluation is not None:
                 self._comparisons.append((found.evidence, self._evaluation))
                 self._evaluation = None
-        return parts, sweeps
+        return parts
 
     @property
     def waiting(self) -> bool:
@@ -247,10 +253,10 @@ class Stepper(State):
             error, scale, done=done - schedule.start, rate=rate, memory=memory, span=span, damp=damp
         )
 
-    def _row_penalty(self, each: PerRow, multipliers: RowMultipliers, found: Pass, keep: bool) -> Tensor:
+    def _row_prices(self, each: PerRow, multipliers: RowMultipliers, found: Pass, keep: bool) -> Tensor:
         rows = found.batch[each.distribution]
         assert rows.index is not None
-        excess, soft = covered(each, rows, found.per_row[each.name][0]), found.per_row[each.name][1]
+        excess = covered(each, rows, found.per_row[each.name][0])
         if self.program.is_tight(each.comparison) and each.value.smooth:
             excess = excess - _AIM * self.tol
         maturity = self.schedule.maturity(self.done)
@@ -259,7 +265,7 @@ class Stepper(State):
             values, condition = found.per_row[each.name][0].detach(), each.comparison.condition
             counted = values if condition is None else values.where(rows.inputs[condition] > 0, 0)
             found.evidence.checksums.append(counted.sum())
-        return (soft * prices.to(soft.dtype)).sum()
+        return prices
 
     def _adversaries_share(self, loss: Tensor, found: Pass, modules: Modules) -> Tensor:
         """A term of value 0 whose gradient replaces each adversary's share of the loss's by that of its own aim."""

@@ -21,7 +21,7 @@ from cslmodel.backends._engine.translate.rules import Forms, apply_rule, as_form
 from ..batches.plan import Plan
 from .choices import STEPS, Sharpness, branch, counted, largest, smallest, softened
 
-_MOST_ENTRIES = 12  # in a row: each has a form of its own, so torch is quicker with more
+_MOST_ENTRIES = 12  # in a row: each has a form of its own, so with more torch is as quick
 #: Training may leave their domains, and only torch has the gradient that leads back.
 _GUARDED = (atoms.XLogX, atoms.GeometricMean, atoms.Nonnegative)
 _NO_COLUMNS = Columns.of_array(np.zeros((0, 0)), intercept=False)
