@@ -9,6 +9,7 @@ import inspect
 import re
 from pathlib import Path
 
+from cslmodel._data import Basis
 from cslmodel._language.owners import Owner
 from cslmodel.backends._interface import Backend
 
@@ -44,6 +45,8 @@ def members(kind):
     names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     if issubclass(kind, Owner):  # the protocol of models is not for users
         names -= {*vars(Owner), "requirements"} - {"trainable", "hidden"}
+    names -= set(vars(Basis)) if issubclass(kind, Basis) else set()  # what the encoder asks of it
+    names -= {"get_extra_state", "set_extra_state"}  # torch's own hooks
     names -= set(vars(Backend)) if issubclass(kind, Backend) else set()  # what the workflows ask of it
     for name in sorted(name for name in names if not name.startswith("_") and not name.endswith("_request")):
         member = inspect.getattr_static(kind, name, None)

@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 import cslmodel as csl
 from cslmodel import E, Expr, P, _atoms
@@ -35,7 +36,19 @@ def table(rows, seed):
 
 
 def data_for(name, rows):
-    return {D: rows, T: rows} if name == "network" else rows
+    return {D: rows, T: rows} if name == "network" else untidy(rows) if name == "raw" else rows
+
+
+def untidy(rows):
+    """The table with holes, free text and a sparse matrix, all made from its own columns."""
+    ages, hours = np.array(rows["age"]), np.array(rows["hours"])
+    return rows | {
+        "savings": np.where(ages % 5 == 0, np.nan, ages * hours),
+        "title": [
+            " CLERK" if age % 2 else f"job {age} {each}" for age, each in zip(ages, hours, strict=True)
+        ],
+        "words": sparse.csr_array(np.eye(3)[ages % 3]),
+    }
 
 
 def linear():
@@ -130,6 +143,10 @@ def code():
     return {"net": module(), "halved": halved}
 
 
+def seniority(rows):
+    return (rows["age"] - 48) / 20
+
+
 def halved(x):
     return x / 2
 
@@ -146,6 +163,31 @@ def trees():
     score = model(D.features(["age", "sex", "town"]))
     loss = csl.cross_entropy(score, D["rich"])
     return csl.Problem(csl.Minimize(E[loss]), {"flagged": P[score > 0] <= 0.9}, predict=score)
+
+
+def raw():
+    """It has the features and the operations that format 2 added, each under a limit that is far away."""
+    f, g, y = csl.Linear(monotone={"age": +1}), csl.Linear(2, name="waves"), D["rich"]
+    x = D.features(["age", "savings", "title", "words"], basis=csl.Splines(knots=3))
+    score = csl.Frozen(seniority, columns=["age"])(D) + f(x)
+    pair = g(D.features(["hours"], basis=csl.RandomFourier(width=3)))
+    shares = csl.softmax(pair)
+    values = {
+        "variance": csl.variance(score) + csl.cvar(score, 0.8),
+        "quantile": csl.quantile(score, 0.5),
+        "vectors": E[
+            csl.sum(csl.xlogx(shares)) + csl.geometric_mean(shares) + csl.quad_form(pair, np.eye(2))
+        ],
+        "entries": E[csl.maximum(pair) - csl.minimum(pair) + csl.sum(pair[[1, 0, 1]])],
+        "weights": csl.sum(csl.sum(g.weights.T, axis=0)) + csl.sum(f.weights["title"]),
+        "losses": E[
+            csl.tweedie_loss(pair[0], D["age"] / 50, 1.5, weights=D["hours"] / 40)
+            + csl.cross_entropy(pair, csl.concat(y, D["owner"]), multilabel=True)
+        ],
+    }
+    objective = csl.Minimize(E[csl.cross_entropy(score, y)] + csl.sum_squares(f.weights))
+    constraints = {name: value <= 100 for name, value in values.items()}
+    return csl.Problem(objective, constraints, predict=score)
 
 
 def measurements(solution, data):
@@ -171,6 +213,7 @@ def write(folder):
         "network": network().solve(data_for("network", training), backend=quick, seed=7),
         "user_code": user_code().solve(training, backend=quick),
         "trees": trees().solve(training, backend=small_leaves),
+        "raw": raw().solve(data_for("raw", training), backend=quick),
         "units": units().solve(homes["training"]),
     }
     expected = {"training": training, "new": new, "households": homes}
@@ -180,7 +223,7 @@ def write(folder):
         expected[name] = {
             "status": solution.status,
             "value": solution.value,
-            "predictions": solution.predict(rows).tolist(),
+            "predictions": solution.predict(untidy(rows) if name == "raw" else rows).tolist(),
             "measurements": measurements(solution, data_for(name, rows)),
             "certificate": None if solution.certificate is None else solution.certificate.to_dict(),
         }

@@ -14,7 +14,10 @@ from cslmodel._results.storage.operations import OPERATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::cslmodel.CslWarning")
 
-NAMES = {1: ("linear", "network", "user_code"), 2: ("linear", "network", "user_code", "units")}
+NAMES = {
+    1: ("linear", "network", "user_code"),
+    2: ("linear", "network", "user_code", "units", "trees", "raw"),
+}
 FOLDERS = {number: Path(__file__).parent / f"format_{number}" for number in NAMES}
 EXPECTED = {number: json.loads((FOLDERS[number] / "expected.json").read_text()) for number in NAMES}
 
@@ -23,7 +26,9 @@ every_file = pytest.mark.parametrize(("number", "name"), [(n, name) for n in NAM
 
 
 def opened(path):
-    return csl.load(path, modules=recipes.code() if path.stem == "user_code" else None)
+    return csl.load(
+        path, modules={"user_code": recipes.code(), "raw": {"frozen": recipes.seniority}}.get(path.stem)
+    )
 
 
 def document(number, name):
@@ -43,13 +48,14 @@ def test_an_old_file_means_what_it_meant(number, name, is_saved_again, tmp_path)
         solution.save(tmp_path / f"{name}.csl")
         solution = opened(tmp_path / f"{name}.csl")
     new = rows(number, name, "new")
+    table = recipes.untidy(new) if name == "raw" else new
     tolerance = 1e-5 if name == "user_code" else 1e-9  # that module computes in float32
     assert document(number, name)["format"] == number
     assert (solution.status, solution.value) == (expected["status"], expected["value"])
     assert (None if solution.certificate is None else solution.certificate.to_dict()) == expected[
         "certificate"
     ]
-    np.testing.assert_allclose(solution.predict(new), expected["predictions"], atol=tolerance)
+    np.testing.assert_allclose(solution.predict(table), expected["predictions"], atol=tolerance)
     for row, values in recipes.measurements(solution, recipes.data_for(name, new)).items():
         # A better attack may find a little more within the radius.
         margin = 1e-3 if row == "attack" else tolerance
@@ -95,7 +101,7 @@ def test_an_old_file_can_be_shown_and_saved_again(number, name, tmp_path):
     assert repr(csl.load(tmp_path / "again.csl")) == repr(solution)
 
 
-@pytest.mark.parametrize(("number", "count"), [(1, 60), (2, 62)])
+@pytest.mark.parametrize(("number", "count"), [(1, 60), (2, 79)])
 def test_the_files_hold_every_operation_of_their_format(number, count):
     held = {entry["op"] for name in NAMES[number] for entry in document(number, name)["nodes"]}
     assert len(held) == count
