@@ -139,5 +139,5 @@ class Mathematics(Renderer[Formula]):
                 yield self._number(float(setting))
             elif setting:
                 yield setting if re.fullmatch("[<>=]=?", setting) else [self.name(setting)]
-            elif field:
+            elif field and not is_setting:
                 yield self.render(phrase.fields[int(field)])
