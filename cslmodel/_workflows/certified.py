@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.compile import recompile
@@ -47,10 +47,19 @@ from .splitting import set_aside
 
 #: Overfitting shrinks at least as 1 / sqrt(n), and is measured on half of the rows.
 _TO_ALL_ROWS = math.sqrt(0.5)
+#: The share of that overfitting to expect of a brief run. On Adult it was a third to a half.
+_WHEN_BRIEF = 0.5
 _FAILED = "The most cautious candidate, which is this model, failed on the held-out rows. They are now spent."
 _TIGHTENED = (
     "It was trained to limits tighter than these, to pass the test. The multipliers are those limits' own."
 )
+
+
+class _Plan(NamedTuple):
+    """How to train one candidate: each limit's tightening, and the steps of a brief run."""
+
+    rung: Array
+    steps: int | None = None
 
 
 def solve_certified(
@@ -119,18 +128,23 @@ class _Search:
         optimism = self._optimism()
         forecasts = [replace(each, optimism=optimism.get(_key(each.claim), 0)) for each in forecasts]
         rungs = ladder(forecasts, COARSE if self.backend.overfits else FINE)
+        plans = [_Plan(rung) for rung in rungs]
+        if steps := self.backend.brief_steps(self.plain.history):
+            # A network can meet any limit by memorising its rows, so a tighter one alone is not more cautious.
+            lessened = [replace(each, optimism=_WHEN_BRIEF * each.optimism) for each in forecasts]
+            plans.insert(0, _Plan(ladder(lessened, COARSE)[0], steps))
         # A single test has the whole of delta, which the smallest holdouts need.
-        tests = len(rungs) if all(each.is_decidable(level) for each in forecasts) else 1
-        found = self._climb(forecasts, rungs, tests)
+        tests = len(plans) if all(each.is_decidable(level) for each in forecasts) else 1
+        found = self._climb(forecasts, plans, tests)
         return found or (self.plain, self._untested(claims, forecasts, rule, rungs[-1]))
 
     def _climb(
-        self, forecasts: Sequence[Forecast], rungs: Sequence[Array], tests: int
+        self, forecasts: Sequence[Forecast], plans: Sequence[_Plan], tests: int
     ) -> tuple[Trained, Report] | None:
         """Give the last candidate to pass, or else the first, which failed. None if there was no candidate."""
         selection = Selection(tests, {each.claim.reader.name for each in forecasts})
         passed = None
-        for rung, candidate in islice(self._candidates(forecasts, rungs), tests):
+        for rung, candidate in islice(self._candidates(forecasts, plans), tests):
             if not self.has_looked:
                 _warn_of_long_odds(forecasts, rung)
             report = self._test(candidate, selection)
@@ -174,13 +188,15 @@ class _Search:
         return {key: _TO_ALL_ROWS * excess for key, excess in found.items() if excess > 0}
 
     def _candidates(
-        self, forecasts: Sequence[Forecast], rungs: Sequence[Array]
+        self, forecasts: Sequence[Forecast], plans: Sequence[_Plan]
     ) -> Iterator[tuple[Array, Trained]]:
         """Each rung that the training rows allow, with its model. No model depends on an earlier one's test."""
         # A model that overfits is trained afresh, as it was when its overfitting was measured.
         start = self.settings.warm_start if self.backend.overfits else Solution(self.plain)
-        for rung in rungs:
+        for rung, steps in plans:
             if all(each.claim.margin >= step for each, step in zip(forecasts, rung, strict=True)):
+                if steps:
+                    continue
                 yield rung, self.plain  # it already meets this rung, and so every later one
                 return
             program, settings = (
@@ -188,7 +204,7 @@ class _Search:
                 replace(self.settings, warm_start=start),
             )
             try:
-                found = solve_program(self.statement, program, settings, quiet=True)._trained
+                found = solve_program(self.statement, program, settings, quiet=True, steps=steps)._trained
             except (InfeasibleError, BackendError):
                 continue
             if found.status != "violated" and (not self._is_constant(found) or self._is_constant(self.plain)):

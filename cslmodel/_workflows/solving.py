@@ -72,6 +72,7 @@ def solve_program(
     samplers: Mapping[str, Sampler] | None = None,
     *,
     quiet: bool = False,
+    steps: int | None = None,
 ) -> Solution:
     """Solve the compiled form of `statement`.
 
@@ -79,7 +80,9 @@ def solve_program(
     """
     earlier = settings.warm_start._trained if settings.warm_start else None
     program, duals = started(program, earlier)
-    run = Run(settings.seed, earlier is not None, duals, settings.callback, settings.verbose, samplers or {})
+    run = Run(
+        settings.seed, earlier is not None, duals, settings.callback, settings.verbose, samplers or {}, steps
+    )
     best: tuple[Backend, Outcome, Judgement] | None = None
     failure: BackendError | None = None
     for backend in candidates(checked(settings.backend), program, sampled=bool(samplers)):

@@ -51,6 +51,10 @@ class Backend(ABC):
         """Why "auto" should first try the other backends that prove as much; None if it should not."""
         return None
 
+    def brief_steps(self, history: Sequence[Mapping[str, Any]]) -> int | None:
+        """The length of a run too short to memorise rows, from a full run's history; None if it has no such run."""
+        return None
+
     def anew(self) -> Self:
         """The backend for a further solve, which must not resume from a file of the first."""
         return self
@@ -85,6 +89,8 @@ class Run:
     verbose: bool | None = None
     #: By distribution. The program is bound to a first draw of each.
     samplers: Mapping[str, Sampler] = field(default_factory=dict)
+    #: What the backend's `brief_steps` gave, if this is to be such a run.
+    steps: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -271,3 +271,21 @@ def test_an_infeasible_problem_is_explained():
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         PROBLEM.solve_certified(gaussians(0), **options)
+
+
+def test_a_networks_first_candidate_is_trained_briefly():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 20))
+    data = {"x": x, "y": 2 * x[:, 0] + rng.logistic(size=1500) > 0}
+    score, label, lengths = csl.MLP([32])(D["x"]), D["y"], [0]
+
+    def record(entry):
+        lengths.extend([0] * (entry["step"] <= lengths[-1]))
+        lengths[-1] = entry["step"]
+
+    problem = csl.Problem(
+        csl.Minimize(E[csl.cross_entropy(score, label)]), [P[score <= 0].given(label) <= 0.2]
+    )
+    assert problem.solve_certified(data, callback=record).certificate.verdict == "holds"
+    plain, _, _, first, *later = lengths  # the two halves measure the overfitting
+    assert first < 0.6 * min(plain, *later)

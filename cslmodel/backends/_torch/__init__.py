@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +14,10 @@ from cslmodel.backends._interface import Backend, Outcome, Run, check_options
 
 if TYPE_CHECKING:
     from cslmodel._compiler.program import Program
+
+#: A network meets a tight limit in the first quarter of its run, and memorises the limit's rows in the rest.
+_BRIEFER = 4
+_FEWEST_STEPS = 160  # in which the multipliers find their size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +72,9 @@ class Torch(Backend):
         from .solving import solve
 
         return solve(program, self, run)
+
+    def brief_steps(self, history: Sequence[Mapping[str, Any]]) -> int | None:
+        return None if self.epochs else max(history[-1]["step"] // _BRIEFER, _FEWEST_STEPS)
 
     def anew(self) -> Self:
         return self if self.checkpoint is None else replace(self, checkpoint=None)

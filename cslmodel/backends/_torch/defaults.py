@@ -64,6 +64,8 @@ def length(plan: Plan, options: Torch, run: Run) -> Length:
     batches = 1 if run.samplers else math.ceil(rows / batch_size)
     if options.epochs:
         steps = options.epochs * batches
+    elif run.steps:
+        steps = run.steps
     elif run.samplers:
         steps = _DRAWS
     else:
@@ -88,7 +90,7 @@ def stops_early(program: Program, modules: Mapping[str, nn.Module], options: Tor
         sum(any(each.requires_grad for each in part.parameters(recurse=False)) for part in module.modules())
         for module in modules.values()
     )
-    return max(layers) > 1 and not (options.epochs or run.samplers or program.adversaries)
+    return max(layers) > 1 and not (options.epochs or run.steps or run.samplers or program.adversaries)
 
 
 def schedule(program: Program, length: Length, options: Torch, run: Run, *, fine_tunes: bool) -> Schedule:

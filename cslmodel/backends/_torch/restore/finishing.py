@@ -11,6 +11,7 @@ import torch
 
 from cslmodel._atoms.arrays import Array
 from cslmodel._compiler.program import Program
+from cslmodel._display.notes import advised
 from cslmodel._models.torch_modules import evaluating
 from cslmodel.backends._interface import Run
 
@@ -37,9 +38,10 @@ _IMPOSSIBLE = (
     "The limits look impossible for this model: the multipliers grew until the objective no longer mattered, and "
     "the miss did not shrink. Loosen one, or use a larger model."
 )
-_CLOSE = (
+_CLOSE = advised(
     "Training ended close to the limits, but no step from there meets them all, as happens when a rate counts few "
-    "rows. Try more epochs or another seed, or loosen the limit a little."
+    "rows.",
+    "Try more epochs or another seed, or loosen the limit a little.",
 )
 
 
