@@ -15,8 +15,8 @@ from cslmodel.backends._interface import Backend, Outcome, Run, check_options
 if TYPE_CHECKING:
     from cslmodel._compiler.program import Program
 
-#: A network meets a tight limit in the first quarter of its run, and memorises the limit's rows in the rest.
-_BRIEFER = 4
+#: A network meets a tight limit in the first sixth of its run, and memorises the limit's rows in the rest.
+_BRIEFER = 6
 _FEWEST_STEPS = 160  # in which the multipliers find their size
 
 

@@ -30,7 +30,7 @@ _WATCHED = 2 / 3  # of the planned run; the rate is then low, and the slice join
 _PATIENCE, _LEAST_PATIENCE = 2, 48
 _RISE = 0.01  # of the objective: a slice that is no worse than this may only be on a plateau
 _NEAR = 0.1  # of a row's scale
-_CLOSING = 192  # the fewest steps in which the multipliers settle
+_CLOSING = 512  # the fewest steps of a closing stage: a multiplier's slowest cycle takes about 300
 #: A closing stage's effort is this share of the best step, and no less than these steps at the full rate. It need
 #: only take in the slice and let the noise die down; but under limits the weights must also answer the multipliers.
 _EFFORT, _LIMITED_EFFORT = (0.25, 4), (0.75, 48)
@@ -88,7 +88,8 @@ class EarlyStopping(State):
         quantities, present = self._measure(), stepper.multipliers.settled
         change = (quantities - self.quantities).nan_to_num(0)  # a group that the slice lacks has no say
         # Memorising a limit's rows makes it look free, so a check must also win at the best one's multipliers.
-        largest = torch.where(self.multipliers.abs() > present.abs(), self.multipliers, present)
+        is_equality = stepper.multipliers.floor < 0
+        largest = torch.where(is_equality, present, torch.maximum(self.multipliers, present))
         rise = max(float(stepper.rows.pull(each, stepper.goal) @ change) for each in (present, largest))
         if is_best := rise <= 0 or not self._has_met_limits:
             self.best_step = done

@@ -72,8 +72,9 @@ class Schedule:
         """The gain on a constraint's summed error. It falls, to average out noise, but never to 0."""
         if self.steps is None:
             return (self.dual_lr or 2 * DUAL_RATE) * max(_LEAST_DUAL, (1 + done / _OPEN_DECAY) ** -0.5)
-        # A multiplier has the same distance to go in a short run as in a long one.
-        speedup = min(max(math.sqrt(USUAL_STEPS / self._expected_length(done)), 1), _MOST_DUAL)
+        # A multiplier has the same distance to go in a short run as in a long one, and none in a later stage.
+        shortness = 1 if self.start else USUAL_STEPS / self._expected_length(done)
+        speedup = min(max(math.sqrt(shortness), 1), _MOST_DUAL)
         return (self.dual_lr or speedup * DUAL_RATE) * min(
             max(2 * (1 - self._progress(done)), _LEAST_DUAL), 1
         )
