@@ -313,6 +313,7 @@ class Stepper(State):
         self, found: Pass, balance: Callable[[Tensor], Tensor], start: Mapping[str, Array], *, first: bool
     ) -> None:
         program, estimator, quantities = self.program, self.estimator, self.estimator.alone(found)
+        was_blind = self.objective_size == 0
         # An objective such as a norm may pass through 0 while the constraints are still far from met.
         size = self.objective_size.clamp_(min=(self.goal * quantities).abs().sum())
         bounding = _bounds_objective(program) & (not estimator.ratios)
@@ -338,6 +339,9 @@ class Stepper(State):
             elif first and each.comparison.sense != "==":
                 share = 1 if irreversible[rows.start] else _START / len(program.requirements)
                 values[rows] = share * natural[rows] / count
+            if estimator.ratios and each.name not in start and each.comparison.sense != "==":
+                # A mere guess could freeze a policy, so the price waits for a draw that has some reward.
+                values[rows] = torch.where(was_blind, (size > 0) * natural[rows] / count, values[rows])
         self.multipliers.calibrate(natural, values)
 
     def _calibrate_always(
