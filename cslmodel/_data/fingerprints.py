@@ -156,7 +156,11 @@ def _units(table: Table, unit: Name) -> Array:
 def _fits(mark: Fingerprint) -> bool:
     entries: list[tuple[Any, ...]] = [*mark.hashed, *(mark.format_1.hashed if mark.format_1 else ())]
     is_small = max(len(mark.hashed), len(mark.seen), *(len(seen.view) for seen in mark.seen)) <= MOST_COLUMNS
-    return is_small and {entry[0] for entry in entries} <= set(mark.columns)
+    return (
+        is_small
+        and bool(mark.whole or not mark.hashed)
+        and {entry[0] for entry in entries} <= set(mark.columns)
+    )
 
 
 def _as_fields(mark: Fingerprint) -> dict[str, Any]:

@@ -72,6 +72,8 @@ def _of_threshold(
     is_compared = not calls and decision in walk(find(statement.roots, ops.AcrossGroups))
     if not (is_plain or is_compared or labels is not None):
         return None
+    # A prediction of an amount may well be past some level in few rows.
+    may_be_few |= labels is None and is_plain and threshold != 0
     decisions = evaluator.value(decision)
     if FEW < decisions.mean() < 1 - FEW:
         return None
