@@ -26,7 +26,7 @@ PARTS = {
     "two-rates": (partial(verdicts, TWO_RATES), 200),
     "enumeration": (enumeration.coverage, None),
     "units": (partial(verdicts, units.CASES), 500),
-    "statistics": (partial(verdicts, statistics.CASES), 500),
+    "statistics": (partial(verdicts, statistics.CASES), 200),
     "guards": (guards.honest_tables, 1000),
     "widths": (real.widths, None),
     "training-adult": (training_rows.widths_on_adult, None),
@@ -51,6 +51,8 @@ USUAL = [
     "verdicts",
     "two-rates",
     "units",
+    "guards",
+    "statistics",
     "overfitting",
     "brackets",
 ]
