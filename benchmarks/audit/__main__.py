@@ -32,7 +32,7 @@ PARTS = {
     "training-adult": (training_rows.widths_on_adult, None),
     "overfitting": (training_rows.overfitting, 100),
     "brackets": (training_rows.brackets, 30),
-    "ladder-gaussians": (real.ladder_on_gaussians, 500),
+    "ladder-gaussians": (real.ladder_on_gaussians, 100),
     "ladder-adult": (real.ladder_on_adult, 50),
     "ladder-trees": (real.ladder_on_trees, 15),
     "ladder-networks": (networks.ladder_on_networks, 20),
