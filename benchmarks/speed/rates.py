@@ -59,7 +59,7 @@ def beside_fairlearn(
     check = uses_budget(used) & Check(error <= their_error + 0.002, f"test error {error:.2%}")
     check &= Check(True, f"the peer {their_use:.3f} and {their_error:.2%}")
     yield faster(
-        f"Adult, {'equalised odds' if odds else 'parity gap'} <= {limit:g}", ours, peer, check, times=5
+        f"Adult, {'equalised odds' if odds else 'parity gap'} <= {limit:g}", ours, peer, check, times=15
     )
 
 

@@ -37,6 +37,10 @@ class Boosting(Backend):
         return refusal(program)
 
     def solve(self, program: Program, run: Run) -> Outcome:
+        from threadpoolctl import threadpool_limits
+
         from .solving import solve
 
-        return solve(program, for_lightgbm(self.options), run)
+        # Idle BLAS threads spin on the cores that LightGBM needs, which more than doubles the time.
+        with threadpool_limits(1, user_api="blas"):
+            return solve(program, for_lightgbm(self.options), run)
